@@ -1,0 +1,22 @@
+# Build from the repository root: docker build -f images/sidecar/Dockerfile .
+FROM python:3.11-slim AS build
+RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends gcc libc6-dev >/dev/null
+COPY pyproject.toml /tmp/
+RUN pip install --no-cache-dir --no-compile --target /tmp/site "$(grep -o 'debugpy==[0-9.]*' /tmp/pyproject.toml)" \
+    && mkdir /tools && mv /tmp/site/debugpy /tools/ \
+    && find /tools -type f \( -name '*.c' -o -name '*.cpp' -o -name '*.pyx' -o -name '*.pxd' \) -delete
+COPY images/sidecar/launch.c /tmp/
+RUN gcc -static -Os -s -Wall -Wextra -Werror -o /tools/launch /tmp/launch.c
+COPY operator/debugjob /tools/debugjob
+# Bytecode that stays valid when copied. Other Python versions add theirs in the pod, under any UID.
+RUN python -m compileall -q --invalidation-mode unchecked-hash -s /tools -p /.debugjob/tools /tools \
+    && chmod -R a+rX /tools && find /tools -name __pycache__ -exec chmod 1777 {} +
+
+FROM python:3.11-slim
+COPY --from=build /tools /opt/debugjob/tools
+COPY images/sidecar/install /opt/debugjob/
+# The official image ships the standard library without bytecode, and our root is read-only.
+RUN chmod a+rx /opt/debugjob /opt/debugjob/install && PYTHONPATH=/opt/debugjob/tools python -c "import debugjob.sidecar.__main__"
+ENV PYTHONPATH=/opt/debugjob/tools
+USER 65532:65532
+ENTRYPOINT ["python", "-S", "-m", "debugjob.sidecar"]

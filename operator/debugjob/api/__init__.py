@@ -1,0 +1,1 @@
+"""The DebugJob resource as typed models, from which the CRD is generated."""

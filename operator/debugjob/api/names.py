@@ -1,0 +1,23 @@
+"""Names and labels of a job and its children."""
+
+GROUP = "debugjob.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "DebugJob"
+PLURAL = "debugjobs"
+
+JOB_LABEL = f"{GROUP}/job"
+RANK_LABEL = f"{GROUP}/rank"
+ROLE_LABEL = f"{GROUP}/role"
+ATTEMPT_LABEL = f"{GROUP}/attempt"
+MASTER_IP_ANNOTATION = f"{GROUP}/master-ip"
+
+MAIN_CONTAINER = "main"
+INSTALL_CONTAINER = "debugjob-install"
+SIDECAR_CONTAINER = "debugjob-sidecar"
+STATE_PORT = 25679
+
+
+def rank_name(job: str, rank: int) -> str:
+    """The name of a rank's pod and of its Service."""
+    return f"{job}-rank-{rank}"

@@ -1,0 +1,136 @@
+"""A DebugJob as its user writes it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, StrictBool, model_validator
+
+from .container import RankSettings
+from .model import NOT_BOOLEAN, Model, OpenModel, Rule, cel_rules, enforce
+from .names import STATE_PORT
+
+MAX_RANKS = 1024
+MAX_NAME_LENGTH = 53  # leaves room for "-rank-1023" in a Service's 63
+NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+DEFAULT_MASTER_PORT = 29500
+
+Role = Literal["federator", "client"]
+Port = Annotated[int, Field(ge=1024, le=65535), NOT_BOOLEAN]
+WaitSeconds = Annotated[int, Field(ge=1, le=86400), NOT_BOOLEAN]
+
+
+class Clients(RankSettings):
+    replicas: Annotated[int, Field(ge=0, le=MAX_RANKS - 1), NOT_BOOLEAN] = 1
+    """How many clients run, as ranks 1 and up."""
+
+
+class Debug(Model):
+    enabled: StrictBool = True
+    """Whether ranks can be debugged. False gives plain pods."""
+    port: Port = 5678
+    """The debug port on each pod's loopback."""
+    wait_for: Annotated[list[Annotated[int, Field(ge=0), NOT_BOOLEAN]], Field(max_length=MAX_RANKS)] | None = None
+    """Ranks that wait for a debugger before their first line."""
+    wait_seconds: WaitSeconds = 1800
+    """How long a rank waits for a debugger, at its start or in breakpoint(), before it goes on."""
+    on_exception: Literal["Hold", "Exit"] = "Hold"
+    """Hold keeps a process that is dying of an exception alive for a debugger."""
+    hold_seconds: WaitSeconds = 600
+    """How long such a process waits for a debugger."""
+    timeouts: Literal["Auto", "Extend", "Keep"] = "Auto"
+    """Auto: time while any rank is paused does not count against torch's timeouts. Extend: they never fire.
+    Keep: they are left alone."""
+
+
+def _given_for_each_role(field: str) -> tuple[str, str]:
+    return (
+        f"{field} is required: set spec.{field}, or both spec.federator.{field} and spec.clients.{field}",
+        f"has(self.{field}) || (has(self.federator.{field}) && "
+        f"(self.clients.replicas == 0 || has(self.clients.{field})))",
+    )
+
+
+def _cel_host_network(settings: str) -> str:
+    spec = f"{settings}.podTemplate.spec"
+    return f"(has({settings}.podTemplate) && has({spec}) && has({spec}.hostNetwork) && {spec}.hostNetwork)"
+
+
+def _uses_host_network(settings: RankSettings) -> bool:
+    template = settings.pod_template
+    return bool(template and template.spec and template.spec.host_network)
+
+
+# Only a cluster needs an image, so the local runner does not apply this one.
+IMAGE_RULE = Rule(*_given_for_each_role("image"), lambda spec: all(spec.image or role.image for role in spec.roles))
+_RULES = (
+    Rule(*_given_for_each_role("command"), lambda spec: all(spec.command or role.command for role in spec.roles)),
+    Rule(
+        "debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas",
+        "!has(self.debug.waitFor) || self.debug.waitFor.all(rank, rank <= self.clients.replicas)",
+        lambda spec: all(rank <= spec.clients.replicas for rank in spec.debug.wait_for or ()),
+    ),
+    Rule(
+        f"debug.port, masterPort and the state port {STATE_PORT} must all differ",
+        f"!self.debug.enabled || (self.debug.port != self.masterPort && "
+        f"self.debug.port != {STATE_PORT} && self.masterPort != {STATE_PORT})",
+        lambda spec: not spec.debug.enabled or len({spec.debug.port, spec.master_port, STATE_PORT}) == 3,
+    ),
+    Rule(
+        "podTemplate.spec.hostNetwork would share the debug port with the node: remove it or set debug.enabled: false",
+        "!self.debug.enabled || !("
+        + " || ".join(map(_cel_host_network, ("self", "self.federator", "self.clients")))
+        + ")",
+        lambda spec: not spec.debug.enabled or not any(map(_uses_host_network, (spec, spec.federator, spec.clients))),
+    ),
+)
+
+
+class JobSpec(RankSettings):
+    model_config = ConfigDict(json_schema_extra=cel_rules(IMAGE_RULE, *_RULES))
+
+    federator: RankSettings = RankSettings()
+    """Overrides for rank 0."""
+    clients: Clients = Clients()
+    """How many other ranks there are, and overrides for them."""
+    master_port: Port = DEFAULT_MASTER_PORT
+    """The rendezvous port on rank 0. A local run picks a free one."""
+    processes_per_pod: Annotated[int, Field(ge=1, le=256), NOT_BOOLEAN] = 1
+    """How many workers a launcher such as torchrun starts in each pod."""
+    success_policy: Literal["AllRanks", "Federator"] = "AllRanks"
+    """Who must exit with 0 for the job to succeed. With Federator, clients still running are then stopped."""
+    suspend: StrictBool = False
+    """Removes the pods while true. Resuming starts a new attempt."""
+    active_deadline_seconds: Annotated[int, Field(ge=1, le=2**31 - 1), NOT_BOOLEAN] | None = None
+    """Fails the job this long after it started or last resumed."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1), NOT_BOOLEAN] | None = None
+    """Deletes the job this long after it finished."""
+    debug: Debug = Debug()
+    """How ranks are debugged."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        enforce(self, *_RULES)
+        return self
+
+    @property
+    def world_size(self) -> int:
+        return self.clients.replicas + 1
+
+    @property
+    def roles(self) -> tuple[RankSettings, ...]:
+        """The overrides of each role that has ranks."""
+        return (self.federator, self.clients) if self.clients.replicas else (self.federator,)
+
+
+class Metadata(OpenModel):
+    name: Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=NAME_PATTERN)]
+    namespace: str | None = None
+    uid: str | None = None
+    generation: int = 0
+    labels: dict[str, str] | None = None
+
+
+class DebugJob(Model):
+    api_version: Literal["debugjob.dev/v1alpha1"]
+    kind: Literal["DebugJob"]
+    metadata: Metadata
+    spec: JobSpec

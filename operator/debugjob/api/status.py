@@ -1,0 +1,99 @@
+"""What the operator, or the local runner, reports about a job."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from .model import Model
+from .spec import Role
+
+Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
+RankState = Literal["Pending", "Running", "Succeeded", "Failed", "Stopped"]
+DebugState = Literal["Detached", "Waiting", "Attached", "Paused", "Holding", "Unknown"]
+
+
+class _Report(Model):
+    # An older CLI must be able to read a newer operator's status.
+    model_config = ConfigDict(extra="ignore", validate_by_name=True)
+
+
+class Condition(_Report):
+    type: str
+    """Running, Suspended, FailureTarget, Complete or Failed."""
+    status: Literal["True", "False"]
+    """Whether the condition holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """Why, for people."""
+    last_transition_time: datetime
+    """When status last changed."""
+
+
+class RankStatus(_Report):
+    rank: int
+    """The pod's RANK."""
+    role: Role
+    """The federator is rank 0."""
+    pod: str | None = None
+    """The pod's name, once it exists in this attempt."""
+    state: RankState = "Pending"
+    """Stopped means that DebugJob ended it."""
+    reason: str | None = None
+    """Why it has not started, or how it ended."""
+    message: str | None = None
+    """The details behind reason."""
+    exit_code: int | None = None
+    """The command's exit code; 128 plus the number of a signal that killed it."""
+    endpoint: str | None = None
+    """Where a debugger attaches."""
+    debug: DebugState | None = None
+    """What the debugger is doing; absent when the rank is not running or debugging is off."""
+
+
+class JobStatus(_Report):
+    phase: Phase = "Pending"
+    """Where the job stands. Succeeded and Failed are final."""
+    reason: str | None = None
+    """Why, in one word."""
+    message: str | None = None
+    """Why, for people: which rank came first, and what happened to it."""
+    first_failed_rank: int | None = None
+    """The rank whose failure ended the job."""
+    conditions: list[Condition] | None = None
+    """The same facts in the form that kubectl wait reads."""
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    attempt: int = 0
+    """Counts from 1. A lost pod, a changed spec or a resume starts the next."""
+    spec_hash: str | None = None
+    """Identifies the spec that this attempt runs."""
+    start_time: datetime | None = None
+    """When the job started or last resumed."""
+    completion_time: datetime | None = None
+    """When the job finished."""
+    total: int = 0
+    """How many ranks the job has."""
+    running: int = 0
+    """How many are running."""
+    succeeded: int = 0
+    """How many exited with 0."""
+    failed: int = 0
+    """How many failed."""
+    ranks: list[RankStatus] | None = None
+    """Each rank, in order."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions or () if condition.type == kind), None)
+
+    def with_ranks(self, ranks: Sequence[RankStatus]) -> "JobStatus":
+        states = Counter(rank.state for rank in ranks)
+        counts = {"running": states["Running"], "succeeded": states["Succeeded"], "failed": states["Failed"]}
+        return self.model_copy(update={"ranks": list(ranks), "total": len(ranks), **counts})

@@ -1,0 +1,86 @@
+"""Reads YAML within fixed limits, and writes it plainly."""
+
+from typing import Any
+
+import yaml
+
+from ..errors import UserError
+from .model import Json
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 50_000  # counted with aliases expanded
+
+
+class _Loader(yaml.SafeLoader):
+    """Counts while it composes, so that a file past a limit is refused before it is built."""
+
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self._depth = 0
+        self._values = 0
+        self._sizes: dict[int, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        before = self._values
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _problem(f"nesting is deeper than {MAX_DEPTH} levels", event.start_mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):
+            if id(node) not in self._sizes:
+                raise _problem("an alias refers to the value that holds it", event.start_mark)
+            self._values += self._sizes[id(node)]
+        else:
+            self._values += 1
+            self._sizes[id(node)] = self._values - before
+            if isinstance(node, yaml.MappingNode):
+                _refuse_repeated_keys(node)
+        if self._values > MAX_VALUES:
+            raise _problem(f"there are more than {MAX_VALUES} values, counting aliases", event.start_mark)
+        return node
+
+
+# Kubernetes reads a date, and a lone "=", as text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+
+
+def _problem(text: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=mark)
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+            if key.value in seen:
+                raise _problem(f"{key.value!r} is given twice; keep one", key.start_mark)
+            seen.add(key.value)
+
+
+def from_yaml(data: bytes, origin: str) -> list[Any]:
+    """The documents in `data`, without the empty ones."""
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{origin} is larger than 1 MiB; move its data into the image or a volume")
+    try:
+        return [document for document in yaml.load_all(data, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise UserError(f"{origin}{line}: cannot read this as YAML: {error.problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{origin}: byte {error.position} is not text ({error.reason}); save it as UTF-8") from None
+    except (ValueError, LookupError, AttributeError) as error:  # what PyYAML raises for the likes of `!!int x`
+        raise UserError(f"{origin}: a value does not fit its YAML type ({error}); put it in quotes") from None
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def to_yaml(*documents: Json) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=120)

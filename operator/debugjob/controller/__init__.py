@@ -1,0 +1,1 @@
+"""The operator: a pure decision, a work queue, and thin kopf handlers."""

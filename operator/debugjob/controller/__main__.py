@@ -1,0 +1,71 @@
+"""The operator's process. kopf watches; its handlers only put jobs on our queue.
+
+Event handlers make kopf write nothing: no finalizers, and no annotations holding a copy of the spec.
+"""
+
+import asyncio
+import json
+import logging
+import os
+from typing import Any
+
+import kopf
+
+from ..api import names
+from ..kube.client import ClusterChoice, Kube
+from ..manifests.injection import SidecarConfig
+from .reconciler import JobKey, Reconciler
+
+_CHILDREN = ("pods", "services", "configmaps")
+
+
+def _handlers(reconciler: Reconciler) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_with_service_account)
+
+    async def job_changed(namespace: str | None, name: str, **_: Any) -> None:
+        reconciler.queue.add(JobKey(str(namespace), name))
+
+    async def child_changed(namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
+        if job := labels.get(names.JOB_LABEL):
+            reconciler.queue.add(JobKey(str(namespace), job))
+
+    kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)(job_changed)
+    for plural in _CHILDREN:
+        kopf.on.event("", "v1", plural, registry=registry, id=plural)(child_changed)
+    return registry
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True  # it would need the right to watch namespaces and CRDs
+    settings.posting.enabled = False
+    for plural in _CHILDREN:
+        settings.watching.label_selectors["", "v1", plural] = names.JOB_LABEL
+    return settings
+
+
+async def _operate() -> None:
+    sidecar = SidecarConfig(**json.loads(os.environ["DEBUGJOB_SIDECAR"]))
+    namespace = os.environ.get("DEBUGJOB_NAMESPACE")
+    ip = os.environ["POD_IP"]
+    async with Kube(ClusterChoice()) as kube:
+        reconciler = Reconciler(kube, sidecar)
+        try:
+            await kopf.operator(
+                registry=_handlers(reconciler),
+                settings=_settings(),
+                standalone=True,
+                clusterwide=not namespace,
+                namespaces=[namespace] if namespace else [],
+                liveness_endpoint=f"http://[{ip}]:8080/healthz" if ":" in ip else f"http://{ip}:8080/healthz",
+            )
+        finally:
+            await reconciler.queue.close()
+
+
+if __name__ == "__main__":
+    kopf.configure(log_format=kopf.LogFormat.JSON)
+    for chatty in ("kopf.objects", "aiohttp.access"):  # a line for each event and each probe
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    asyncio.run(_operate())

@@ -1,0 +1,183 @@
+"""The reconciler's judgement, free of I/O: from a spec, its status and what exists, to a status and actions.
+
+The status is the only memory. The caller stores it before it acts, so a crash at any point loses nothing.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from ..api.names import rank_name
+from ..api.spec import DebugJob
+from ..api.status import JobStatus, Phase, RankStatus
+from ..manifests.children import digest
+from ..manifests.job import supporting_objects
+from ..wire.exits import first_cause
+from ..wire.ranks import name_ranks
+from .actions import Action, Create, CreatePods, Delete, DeleteJob, Stop, TellMasterIp
+from .conditions import in_phase, with_condition, without_condition
+from .observed import STARTING, Observed, Pod, essence_of, plural_of
+from .rank_status import has_ended, rank_status, stopped
+
+# Kubelets report in any order, so a victim's exit may arrive before its culprit's.
+SETTLE = timedelta(seconds=3)
+_EDITABLE_WHILE_RUNNING = {"suspend", "active_deadline_seconds", "ttl_seconds_after_finished", "success_policy"}
+
+
+@dataclass(frozen=True)
+class Decision:
+    status: JobStatus
+    actions: list[Action] = field(default_factory=list)
+    again_at: datetime | None = None
+
+
+def spec_hash(job: DebugJob) -> str:
+    """Defaults are left out, so that a release which adds a field restarts nothing."""
+    return digest(job.spec.model_dump(mode="json", exclude_defaults=True, exclude=_EDITABLE_WHILE_RUNNING))
+
+
+def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) -> Decision:
+    status = before.model_copy(update={"observed_generation": job.metadata.generation})
+    ours = [pod for pod in observed.pods if pod.owner_uid == job.metadata.uid]
+    if status.finished:
+        return _after_the_end(job, status, ours, now)
+
+    pods = {pod.rank: pod for pod in ours if pod.attempt == status.attempt and not (pod.deleting or pod.disrupted)}
+    if job.spec.suspend:
+        ranks = [stopped(rank, "Suspended") for rank in _fresh_ranks(job)]
+        status = without_condition(status.with_ranks(ranks), "FailureTarget").model_copy(update={"start_time": None})
+        return Decision(in_phase(status, "Suspended", "Suspended", "spec.suspend is true", now), _delete(ours))
+
+    if cause := _cause_for_new_attempt(job, status, pods):
+        status, pods = _next_attempt(job, status, *cause, now), {}
+    previous = {rank.rank: rank for rank in status.ranks or ()}
+    ranks = [rank_status(job, r, pods.get(r), previous.get(r), observed) for r in range(job.spec.world_size)]
+    status = _with_first_failure(status.with_ranks(ranks), pods, now)
+
+    if outcome := _outcome(job, status, now):
+        phase, reason, message = outcome
+        status = status.with_ranks([stopped(rank, f"Job{phase}") for rank in ranks])
+        if phase == "Succeeded":  # clients may fail as their federator leaves
+            status = without_condition(status, "FailureTarget").model_copy(update={"first_failed_rank": None})
+        status = in_phase(status.model_copy(update={"completion_time": now}), phase, reason, message, now)
+        return _after_the_end(job, status, ours, now)
+    if failing := status.condition("FailureTarget"):
+        return Decision(status, again_at=failing.last_transition_time + SETTLE)
+
+    actions = _restore_supporting(job, observed)
+    # No pod of this attempt starts while an earlier one could still join its process group.
+    names = {rank_name(job.metadata.name, rank.rank) for rank in ranks}
+    outdated = [pod for pod in ours if pod.attempt != status.attempt]
+    foreign = [pod for pod in observed.pods if pod.owner_uid != job.metadata.uid and pod.name in names]
+    missing = tuple(rank.rank for rank in ranks if not rank.pod)
+    actions += _delete(outdated)
+    if missing and not outdated and not foreign:
+        actions.append(CreatePods(missing, status.attempt))
+    if 0 in pods and (ip := pods[0].ip):
+        actions += [TellMasterIp(pod, ip) for pod in pods.values() if pod.awaits_master_ip and not pod.exit]
+
+    if cause or outdated:  # the reason for this attempt stays on show until its pods can start
+        return Decision(status, actions, _deadline(job, status))
+    return Decision(in_phase(status, *_progress(ranks, foreign, observed), now), actions, _deadline(job, status))
+
+
+def _fresh_ranks(job: DebugJob) -> list[RankStatus]:
+    return [rank_status(job, rank, None, None, Observed()) for rank in range(job.spec.world_size)]
+
+
+def _cause_for_new_attempt(job: DebugJob, status: JobStatus, pods: dict[int, Pod]) -> tuple[str, str] | None:
+    if status.attempt == 0:
+        return "Starting", "creating the pods"
+    if status.phase == "Suspended":
+        return "Resumed", "the job was resumed"
+    if status.spec_hash != spec_hash(job):
+        return "SpecChanged", "the spec changed"
+    ranks = status.ranks or ()
+    if any(rank.state == "Failed" and rank.reason != "LostPeer" for rank in ranks):
+        return None  # the job is failing of its own accord
+    lost = {rank.rank for rank in ranks if rank.pod and not has_ended(rank) and rank.rank not in pods}
+    return ("PodLost", f"the pod of {name_ranks(lost)} was deleted or preempted") if lost else None
+
+
+def _next_attempt(job: DebugJob, status: JobStatus, reason: str, message: str, now: datetime) -> JobStatus:
+    attempt = status.attempt + 1
+    update = {
+        "attempt": attempt,
+        "spec_hash": spec_hash(job),
+        "start_time": status.start_time or now,
+        "first_failed_rank": None,
+        "ranks": None,
+    }
+    status = without_condition(status.model_copy(update=update), "FailureTarget")
+    return in_phase(status, "Pending", reason, f"attempt {attempt}: {message}", now)
+
+
+def _with_first_failure(status: JobStatus, pods: dict[int, Pod], now: datetime) -> JobStatus:
+    failures = [pod.exit for pod in pods.values() if pod.exit and pod.exit.code]
+    if not failures or (status.first_failed_rank is not None and status.first_failed_rank not in pods):
+        return status
+    first = first_cause(failures)
+    status = status.model_copy(update={"first_failed_rank": first.rank})
+    return with_condition(status, "FailureTarget", True, first.reason, f"rank {first.rank} {first.message}", now)
+
+
+def _deadline(job: DebugJob, status: JobStatus) -> datetime | None:
+    seconds = job.spec.active_deadline_seconds
+    return status.start_time + timedelta(seconds=seconds) if seconds and status.start_time else None
+
+
+def _outcome(job: DebugJob, status: JobStatus, now: datetime) -> tuple[Phase, str, str] | None:
+    ranks = status.ranks or []
+    if status.succeeded == status.total:
+        return "Succeeded", "Completed", "every rank exited with code 0"
+    if job.spec.success_policy == "Federator" and ranks[0].state == "Succeeded":
+        return "Succeeded", "Completed", "the federator exited with code 0"
+    if failing := status.condition("FailureTarget"):
+        settled = now >= failing.last_transition_time + SETTLE or all(map(has_ended, ranks))
+        return ("Failed", failing.reason, failing.message) if settled else None
+    if (deadline := _deadline(job, status)) and now >= deadline:
+        return "Failed", "DeadlineExceeded", "the job ran past its activeDeadlineSeconds"
+    return None
+
+
+def _progress(ranks: list[RankStatus], foreign: list[Pod], observed: Observed) -> tuple[Phase, str, str]:
+    pending = [rank for rank in ranks if rank.state == "Pending"]
+    if pending and foreign:
+        return "Pending", "NameTaken", f"waiting for pod {foreign[0].name}, which is not this job's, to go"
+    if stuck := next((rank for rank in pending if rank.reason not in STARTING), None):
+        return "Pending", stuck.reason or "", f"rank {stuck.rank} cannot start: {stuck.message}"
+    phase: Phase = "Pending" if pending else "Running"
+    for (plural, name), problem in sorted(observed.refusals.items()):
+        return phase, problem.reason, f"cannot create {plural}/{name}: {problem.message}"
+    if pending:
+        return phase, "Starting", f"waiting for {name_ranks(rank.rank for rank in pending)} to start"[:256]
+    for state, doing in (("Holding", "holding an exception for"), ("Paused", "paused in"), ("Waiting", "waiting for")):
+        if concerned := [rank.rank for rank in ranks if rank.debug == state]:
+            return phase, state, f"{name_ranks(concerned)}: {doing} a debugger"[:256]
+    return phase, "Running", "every rank has started"
+
+
+def _restore_supporting(job: DebugJob, observed: Observed) -> list[Action]:
+    wanted = {(plural_of(manifest), manifest["metadata"]["name"]): manifest for manifest in supporting_objects(job)}
+    actions: list[Action] = []
+    for child in observed.supporting:
+        if child.owner_uid == job.metadata.uid:
+            manifest = wanted.pop((child.plural, child.name), None)
+            if not child.deleting and (manifest is None or essence_of(manifest) != child.essence):
+                actions.append(Delete(child))  # if it is still wanted, the next pass makes it anew
+    return [*actions, *map(Create, wanted.values())]
+
+
+def _delete(pods: list[Pod]) -> list[Action]:
+    return [Delete(pod) for pod in pods if not pod.deleting]
+
+
+def _after_the_end(job: DebugJob, status: JobStatus, pods: list[Pod], now: datetime) -> Decision:
+    ttl = job.spec.ttl_seconds_after_finished
+    expiry = (status.completion_time or now) + timedelta(seconds=ttl) if ttl is not None else None
+    if expiry and now >= expiry:
+        return Decision(status, [DeleteJob()])
+    survivors = [pod for pod in pods if not (pod.exit or pod.deleting)]
+    # A pod that never reached a node has no logs to keep, and no kubelet to stop it.
+    actions = _delete([pod for pod in survivors if not pod.scheduled])
+    actions += [Stop(pod) for pod in survivors if pod.scheduled and not pod.stopping]
+    return Decision(status, actions, expiry)

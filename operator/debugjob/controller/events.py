@@ -1,0 +1,59 @@
+"""The Events that a change of status deserves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..api.spec import DebugJob
+from ..api.status import JobStatus
+from ..manifests.injection import KILLING_PROBES
+from ..manifests.pod import cluster_site
+from ..plan.ranks import main_container, plan_rank
+from ..wire.ranks import name_ranks
+from .decide import spec_hash
+
+_QUIET_REASONS = ("Starting", "Running", "Waiting", "Paused", "Holding")
+_DEBUGGING = ("Attached", "Paused")
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def events_between(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterator[Event]:
+    reason, message = after.reason or "", after.message or ""
+    if after.attempt != before.attempt:
+        yield Event(reason, message, warning=reason == "PodLost")
+        if job.spec.debug.enabled and _has_killing_probes(job):
+            yield Event("ProbesLeftOut", "liveness and startup probes are left out, since they would kill a paused rank")
+    elif after.phase != before.phase and after.phase != "Pending":
+        yield Event(after.phase, message, warning=after.phase == "Failed")
+    elif reason != before.reason and reason not in _QUIET_REASONS:
+        yield Event(reason, message, warning=reason != "Queued")
+    if before.finished and after.observed_generation != before.observed_generation and spec_hash(job) != after.spec_hash:
+        yield Event("AlreadyFinished", "a finished job does not rerun; delete it and apply it again", warning=True)
+    yield from _debug_events(job, before, after)
+
+
+def _has_killing_probes(job: DebugJob) -> bool:
+    plans = (plan_rank(job, cluster_site(job), rank) for rank in range(len(job.spec.roles)))
+    return any(probe in main_container(plan.pod_template) for plan in plans for probe in KILLING_PROBES)
+
+
+def _debug_events(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterator[Event]:
+    was = {rank.rank: rank.debug for rank in before.ranks or ()}
+
+    def entered(*states: str) -> list[int]:
+        return [rank.rank for rank in after.ranks or () if rank.debug in states and was.get(rank.rank) not in states]
+
+    attach = f"attach with: debugjob debug -n {job.metadata.namespace} {job.metadata.name}"
+    debug = job.spec.debug
+    if ranks := entered(*_DEBUGGING):
+        yield Event("DebuggerAttached", f"a debugger attached to {name_ranks(ranks)}")
+    if ranks := entered("Waiting"):
+        yield Event("WaitingForDebugger", f"{name_ranks(ranks)}: waiting for up to {debug.wait_seconds} s; {attach}")
+    if ranks := entered("Holding"):
+        message = f"{name_ranks(ranks)}: holding an uncaught exception for up to {debug.hold_seconds} s; {attach}"
+        yield Event("HoldingException", message, warning=True)

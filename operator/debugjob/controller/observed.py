@@ -1,0 +1,143 @@
+"""What the reconciler knows of a job's children, cut down from the API's objects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ..api import names
+from ..api.model import Json
+from ..manifests.injection import awaits_master_ip
+from ..wire.exits import MAX_MESSAGE, Exit, read_exit
+
+# Reasons of a rank that is on its way, and needs nobody's help.
+STARTING = ("Creating", "Scheduling", "PodInitializing", "ContainerCreating")
+
+
+@dataclass(frozen=True)
+class Problem:
+    reason: str
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Child:
+    plural: str
+    name: str
+    uid: str
+    owner_uid: str | None
+    deleting: bool = False
+    essence: object = None  # what must match the manifest
+
+
+@dataclass(frozen=True)
+class Pod(Child):
+    rank: int = -1
+    attempt: int = 0
+    ip: str | None = None
+    scheduled: bool = False
+    running: bool = False
+    disrupted: bool = False  # preempted, drained, or on a node that is going away
+    stopping: bool = False
+    awaits_master_ip: bool = False
+    waiting: Problem | None = None
+    exit: Exit | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    pods: tuple[Pod, ...] = ()
+    supporting: tuple[Child, ...] = ()
+    refusals: Mapping[tuple[str, str], Problem] = field(default_factory=dict)  # by plural and name
+    debug_states: Mapping[str, str] = field(default_factory=dict)  # by pod UID
+
+
+def plural_of(manifest: Json) -> str:
+    return f"{manifest['kind'].lower()}s"
+
+
+def essence_of(manifest: Json) -> object:
+    spec = manifest.get("spec", {})
+    return spec.get("clusterIP"), spec.get("selector"), spec.get("ports"), spec.get("publishNotReadyAddresses")
+
+
+def _owner_uid(metadata: Json) -> str | None:
+    return next((owner["uid"] for owner in metadata.get("ownerReferences", ()) if owner.get("controller")), None)
+
+
+def read_child(plural: str, item: Json) -> Child:
+    metadata = item["metadata"]
+    deleting = "deletionTimestamp" in metadata
+    return Child(plural, metadata["name"], metadata["uid"], _owner_uid(metadata), deleting, essence_of(item))
+
+
+def read_pod(item: Json) -> Pod:
+    metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
+    rank, attempt = (_number(metadata["labels"].get(label)) for label in (names.RANK_LABEL, names.ATTEMPT_LABEL))
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    states = {container["name"]: container.get("state", {}) for container in status.get("containerStatuses", ())}
+    main = states.get(names.MAIN_CONTAINER, {})
+    return Pod(
+        "pods",
+        metadata["name"],
+        metadata["uid"],
+        _owner_uid(metadata),
+        deleting="deletionTimestamp" in metadata,
+        rank=rank,
+        attempt=attempt,
+        ip=status.get("podIP"),
+        scheduled="nodeName" in spec,
+        running="running" in main,
+        disrupted=status.get("phase") == "Failed" and conditions.get("DisruptionTarget", {}).get("status") == "True",
+        stopping=spec.get("activeDeadlineSeconds") == 1,
+        awaits_master_ip=awaits_master_ip(item),
+        waiting=None if "running" in main else _why_waiting(spec, status, conditions.get("PodScheduled", {})),
+        exit=_exit(rank, status, main),
+    )
+
+
+def _number(label: str | None) -> int:
+    return int(label) if label and label.isdecimal() else -1
+
+
+def _why_waiting(spec: Json, status: Json, scheduled: Json) -> Problem:
+    if gates := spec.get("schedulingGates"):
+        return Problem("Queued", f"held by the scheduling gate {', '.join(gate['name'] for gate in gates)}")
+    if scheduled.get("status") == "False":
+        return Problem("Unschedulable", scheduled.get("message", "")[:MAX_MESSAGE])
+    for container in [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]:
+        waiting = container.get("state", {}).get("waiting", {})
+        reason = waiting.get("reason")
+        # The kubelet alternates between the two, which would rewrite the status each time.
+        if reason in ("ErrImagePull", "ImagePullBackOff"):
+            image = container.get("image")
+            return Problem("ErrImagePull", f"cannot pull the image {image}; check its name and imagePullSecrets")
+        if reason and reason not in STARTING:
+            return Problem(reason, f"container {container['name']}: {waiting.get('message', reason)}"[:MAX_MESSAGE])
+    return Problem("ContainerCreating" if "nodeName" in spec else "Scheduling")
+
+
+def _finished_at(terminated: Json) -> float:
+    return datetime.fromisoformat(terminated["finishedAt"]).timestamp() if terminated.get("finishedAt") else 0.0
+
+
+def _exit(rank: int, status: Json, main: Json) -> Exit | None:
+    ended = main.get("terminated")
+    if ended and ended["exitCode"] == 0:
+        return read_exit(rank, 0, _finished_at(ended), "")
+    if status.get("phase") == "Failed" and status.get("reason"):  # the kubelet evicted or refused the pod
+        message = f"was ended by its node: {status.get('message', status['reason'])}"[:MAX_MESSAGE]
+        return Exit(rank, ended["exitCode"] if ended else 1, 0.0, status["reason"], message)
+    if ended and ended.get("reason") == "StartError":
+        message = f"could not start: {ended.get('message', '')}"[:MAX_MESSAGE]
+        return Exit(rank, ended["exitCode"], 0.0, "StartError", message)
+    if ended:
+        out_of_memory = ended.get("reason") == "OOMKilled"
+        return read_exit(rank, ended["exitCode"], _finished_at(ended), ended.get("message", ""), out_of_memory)
+    if status.get("phase") != "Failed":
+        return None
+    for container in status.get("initContainerStatuses", ()):
+        ended = container.get("state", {}).get("terminated")
+        if ended and ended["exitCode"] and container["name"] != names.SIDECAR_CONTAINER:
+            message = f"never started: init container {container['name']} exited with code {ended['exitCode']}"
+            return Exit(rank, ended["exitCode"], _finished_at(ended), "InitContainerFailed", message)
+    return Exit(rank, 1, 0.0, "PodFailed", "never started: its pod failed")

@@ -1,0 +1,1 @@
+"""A plan turned into pods, Services and ConfigMaps. Pure."""

@@ -1,0 +1,123 @@
+"""What a pod gains while debugging is on: the launcher, the agent and the sidecar."""
+
+from dataclasses import dataclass, field
+
+from ..api import names
+from ..api.model import Json
+from ..api.spec import DebugJob
+from ..plan.debugging import debug_environment
+from ..plan.ranks import RankPlan
+from ..plan.templates import merge
+from ..wire import environment
+
+# images/sidecar/launch.c and images/sidecar/install know these paths too.
+_VOLUME = "/.debugjob"
+_POD_INFO = "/.debugjob-pod"
+_MASTER_NAME = "_DEBUGJOB_MASTER_NAME"
+
+KILLING_PROBES = ("livenessProbe", "startupProbe")
+
+
+@dataclass(frozen=True)
+class SidecarConfig:
+    """The defaults are the chart's."""
+
+    image: str = "debugjob-sidecar:0.1.0"
+    pull_policy: str = "IfNotPresent"
+    pull_secrets: list[Json] = field(default_factory=list)
+    resources: Json = field(
+        default_factory=lambda: {"requests": {"cpu": "10m", "memory": "48Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}}
+    )
+
+
+def awaits_master_ip(pod: Json) -> bool:
+    """Whether this pod's launcher looks for rank 0's address and has not been told it yet."""
+    told = names.MASTER_IP_ANNOTATION in pod["metadata"].get("annotations", {})
+    return not told and any(entry["name"] == _MASTER_NAME for entry in pod["spec"]["containers"][0].get("env", ()))
+
+
+def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> Json:
+    spec = pod["spec"]
+    name, port = job.metadata.name, job.spec.debug.port
+    namespace = f" -n {job.metadata.namespace}" if job.metadata.namespace else ""
+    hint = f"debugjob debug{namespace} {name}, or kubectl port-forward{namespace} svc/{plan.name} {port}"
+    settings = debug_environment(job, plan.rank, f"{_VOLUME}/run", hint)
+
+    main = {key: value for key, value in spec["containers"][0].items() if key not in KILLING_PROBES}
+    main["command"] = [f"{_VOLUME}/tools/launch", *plan.command]
+    main_env = {
+        **settings,
+        environment.DEBUGPY_DIR: f"{_VOLUME}/tools/debugpy",
+        environment.EXIT_NOTES: main.get("terminationMessagePath", "/dev/termination-log"),
+    }
+    mounts = [{"name": "debugjob", "mountPath": _VOLUME}]
+    volumes: list[Json] = [{"name": "debugjob", "emptyDir": {}}]
+    main["volumeMounts"] = [*main["volumeMounts"], *mounts]
+    master = names.rank_name(name, 0)
+    if plan.rank and _can_pin(master, main):
+        # A failed DNS lookup is cached for 30 s. So the operator annotates the pod with rank 0's address,
+        # and the launcher waits for that and adds it to /etc/hosts.
+        main_env[_MASTER_NAME] = master
+        address = {"fieldPath": f"metadata.annotations['{names.MASTER_IP_ANNOTATION}']"}
+        volumes.append({"name": "debugjob-pod", "downwardAPI": {"items": [{"path": "master-ip", "fieldRef": address}]}})
+        main["volumeMounts"] += [
+            {"name": "debugjob-pod", "mountPath": _POD_INFO, "readOnly": True},
+            {"name": "debugjob", "mountPath": "/etc/hosts", "subPath": "hosts"},
+        ]
+    main["env"] = [*main["env"], *_env_list(main_env)]
+
+    common = {
+        "image": sidecar.image,
+        "imagePullPolicy": sidecar.pull_policy,
+        "resources": sidecar.resources,
+        "securityContext": _locked_down(spec),
+        "volumeMounts": mounts,
+    }
+    peers = f"{names.rank_name(name, 0).removesuffix('0')}{{rank}}"
+    ours = [
+        {"name": names.INSTALL_CONTAINER, **common, "command": ["/opt/debugjob/install", _VOLUME]},
+        {
+            "name": names.SIDECAR_CONTAINER,
+            **common,
+            "restartPolicy": "Always",
+            "args": [str(port), "$(POD_IP)", str(names.STATE_PORT), peers, str(job.spec.world_size)],
+            "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}, *_env_list(settings)],
+            "ports": [{"name": "debugjob-state", "containerPort": names.STATE_PORT}],
+        },
+    ]
+    # A template may tune our containers by naming them.
+    init_containers = merge({"initContainers": ours}, {"initContainers": spec.get("initContainers", [])})
+    spec = {
+        **spec,
+        **init_containers,
+        "containers": [main, *spec["containers"][1:]],
+        "volumes": [*spec["volumes"], *volumes],
+    }
+    if sidecar.pull_secrets:
+        spec["imagePullSecrets"] = [*spec.get("imagePullSecrets", ()), *sidecar.pull_secrets]
+    # A mesh proxy may expose loopback ports to other pods.
+    no_mesh = {"labels": {"sidecar.istio.io/inject": "false"}, "annotations": {"linkerd.io/inject": "disabled"}}
+    return {**pod, "metadata": merge(no_mesh, pod["metadata"]), "spec": spec}
+
+
+def _can_pin(master: str, main: Json) -> bool:
+    uses_master = any(entry.get("value") == master for entry in main["env"])
+    return uses_master and not any(mount.get("mountPath") == "/etc/hosts" for mount in main["volumeMounts"])
+
+
+def _env_list(variables: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in variables.items()]
+
+
+def _locked_down(pod_spec: Json) -> Json:
+    context: Json = {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    # Otherwise no UID is named, so that a cluster may assign one.
+    if (pod_spec.get("securityContext") or {}).get("runAsUser") == 0:
+        context["runAsUser"] = 65532
+    return context

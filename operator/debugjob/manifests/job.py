@@ -1,0 +1,23 @@
+"""Everything that a job expands into."""
+
+from ..api.model import Json
+from ..api.spec import IMAGE_RULE, DebugJob
+from ..errors import UserError
+from ..plan.ranks import plan_rank, plan_ranks
+from .children import config_map, service
+from .injection import SidecarConfig
+from .pod import cluster_site, pod
+
+
+def supporting_objects(job: DebugJob) -> list[Json]:
+    """The ConfigMaps and Services, which come before the pods."""
+    one_of_each_role = (plan_rank(job, cluster_site(job), rank) for rank in range(len(job.spec.roles)))
+    config_maps = [config_map(job, plan) for plan in one_of_each_role if plan.files]
+    distinct = {manifest["metadata"]["name"]: manifest for manifest in config_maps}
+    return [*distinct.values(), *(service(job, rank) for rank in range(job.spec.world_size))]
+
+
+def all_objects(job: DebugJob, sidecar: SidecarConfig) -> list[Json]:
+    if not IMAGE_RULE.holds(job.spec):
+        raise UserError(IMAGE_RULE.message)
+    return [*supporting_objects(job), *(pod(job, plan, 1, sidecar) for plan in plan_ranks(job, cluster_site(job)))]

@@ -1,0 +1,63 @@
+"""A rank's pod."""
+
+from ..api import names
+from ..api.model import Json
+from ..api.spec import DebugJob
+from ..plan.ranks import RankPlan, Site
+from ..plan.templates import merge
+from .children import child_metadata, file_keys, files_name
+from .injection import SidecarConfig, inject
+
+FILES_DIR = "/etc/debugjob/files"
+
+
+def cluster_site(job: DebugJob) -> Site:
+    return Site(names.rank_name(job.metadata.name, 0), job.spec.master_port, FILES_DIR)
+
+
+def pod(job: DebugJob, plan: RankPlan, attempt: int, sidecar: SidecarConfig) -> Json:
+    """Our defaults, then the user's template, then what a rank cannot work without."""
+    metadata = child_metadata(job, plan.name, plan.rank)
+    metadata["labels"][names.ATTEMPT_LABEL] = str(attempt)
+    defaults = {
+        "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": names.MAIN_CONTAINER}},
+        "spec": {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "hostname": plan.name,
+            "subdomain": plan.name,
+            "containers": [{"name": names.MAIN_CONTAINER}],
+        },
+    }
+    required = {"metadata": metadata, "spec": {"restartPolicy": "Never"}}
+    manifest = {"apiVersion": "v1", "kind": "Pod", **merge(merge(defaults, plan.pod_template), required)}
+    spec = manifest["spec"]
+    main = _main_container(plan, spec["containers"][0])
+    spec["containers"] = [main, *spec["containers"][1:]]
+    spec["volumes"] = list(spec.get("volumes", ()))
+
+    if not any(mount.get("mountPath") == "/dev/shm" for mount in main["volumeMounts"]):
+        # The runtime's 64 MB kills DataLoader workers. This one is bounded by the pod's memory limit.
+        spec["volumes"].append({"name": "debugjob-shm", "emptyDir": {"medium": "Memory"}})
+        main["volumeMounts"].append({"name": "debugjob-shm", "mountPath": "/dev/shm"})
+    if plan.files:
+        items = [{"key": key, "path": path} for path, key in file_keys(plan).items()]
+        spec["volumes"].append({"name": "debugjob-files", "configMap": {"name": files_name(job, plan), "items": items}})
+        main["volumeMounts"].append({"name": "debugjob-files", "mountPath": FILES_DIR, "readOnly": True})
+    return inject(manifest, job, plan, sidecar) if job.spec.debug.enabled else manifest
+
+
+def _main_container(plan: RankPlan, template: Json) -> Json:
+    given = {
+        "image": plan.image,
+        "command": plan.command,
+        "args": plan.args,
+        "workingDir": plan.working_dir,
+        "resources": plan.resources,
+    }
+    return {
+        **template,
+        **{key: value for key, value in given.items() if value},
+        "env": [entry.to_json() for entry in plan.env],
+        "volumeMounts": list(template.get("volumeMounts", ())),
+    }

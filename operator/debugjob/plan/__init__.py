@@ -1,0 +1,1 @@
+"""A job's spec turned into each rank's command, environment and files. Pure."""

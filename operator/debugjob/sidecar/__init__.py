@@ -1,0 +1,1 @@
+"""What stands beside each rank: its debug port and its state."""

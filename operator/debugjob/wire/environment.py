@@ -1,0 +1,21 @@
+"""Variables and files through which the runner, sidecar, launcher and agent of one rank find each other."""
+
+PROTOCOL = 1  # of the messages between agent, sidecar and CLI
+
+RUN_DIR = "_DEBUGJOB_RUN_DIR"
+POD_RANK = "_DEBUGJOB_POD_RANK"
+POD_NAME = "_DEBUGJOB_POD_NAME"
+WAIT_AT_START = "_DEBUGJOB_WAIT_AT_START"
+WAIT_SECONDS = "_DEBUGJOB_WAIT_SECONDS"
+HOLD_SECONDS = "_DEBUGJOB_HOLD_SECONDS"  # 0: do not hold
+TIMEOUTS = "_DEBUGJOB_TIMEOUTS"
+ATTACH_HINT = "_DEBUGJOB_ATTACH_HINT"
+DEBUGPY_DIR = "_DEBUGJOB_DEBUGPY_DIR"
+EXIT_NOTES = "_DEBUGJOB_EXIT_NOTES"
+PARENT_KIND = "_DEBUGJOB_PARENT_KIND"  # set by each agent for its children
+
+# In the run directory. The markers let a starting process skip the round trip to its sidecar.
+SOCKET = "agent.sock"
+ATTACHED_MARKER = "attached"
+RELEASED_MARKER = "released"
+ENDED_MARKER = "ended"  # an editor ended the job; images/sidecar/launch.c reads it too

@@ -1,0 +1,61 @@
+"""How a rank ended, and which of several came first.
+
+A container's finish time has whole seconds, while victims follow a culprit within milliseconds. So the agent
+and the launcher append JSON lines with exact times to the termination message:
+    {"at": 1.5, "error": "KeyError: 'Dog' (train.py:13)", "lostPeer": false}
+    {"at": 1.7, "signal": 0}
+"""
+
+from __future__ import annotations
+
+import json
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .text import printable
+
+MAX_MESSAGE = 256
+_SIGNAL_NAMES = {int(number): number.name for number in signal.Signals}
+
+
+@dataclass(frozen=True)
+class Exit:
+    rank: int
+    code: int
+    at: float
+    reason: str
+    message: str  # continues "rank N ..."
+    lost_peer: bool = False
+
+
+def read_exit(rank: int, code: int, at: float, notes: str, out_of_memory: bool = False) -> Exit:
+    error, lost_peer = None, False
+    killer = code - 128  # a guess, unless the launcher says otherwise
+    for line in notes.splitlines():
+        try:
+            note = json.loads(line)
+            noted_at = float(note["at"])
+            if "signal" in note:
+                killer = int(note["signal"])
+                at = at if error else noted_at
+            elif error is None or (lost_peer and not note["lostPeer"]):
+                error, lost_peer, at = str(note["error"]), bool(note["lostPeer"]), noted_at
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            continue  # the program may write its own termination message
+    if code == 0:
+        return Exit(rank, code, at, "Completed", "exited with code 0")
+    if out_of_memory:
+        return Exit(rank, code, at, "OOMKilled", "ran out of memory (OOMKilled); raise resources.limits.memory")
+    if killer in _SIGNAL_NAMES:
+        reason, message = "Signal", f"was killed by {_SIGNAL_NAMES[killer]} (exit code {code})"
+    else:
+        reason, message = "Error", f"exited with code {code}"
+    if error:
+        message = printable(f"{message}: {error}")[:MAX_MESSAGE]
+    return Exit(rank, code, at, "LostPeer" if lost_peer else reason, message, lost_peer)
+
+
+def first_cause(failures: Iterable[Exit]) -> Exit:
+    """The earliest failure that is not the echo of another. In a tie, a kill beats an exit."""
+    return min(failures, key=lambda failure: (failure.lost_peer, failure.at, failure.reason == "Error", failure.rank))

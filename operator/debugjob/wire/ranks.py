@@ -1,0 +1,35 @@
+"""Sets of ranks as people write them: 0,2-5."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_MAX_RANK = 2**18 - 1  # 1,024 pods of 256 workers
+_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
+
+
+def parse_ranks(text: str) -> frozenset[int]:
+    ranks: set[int] = set()
+    for part in text.strip().removesuffix(",").split(","):
+        match = _RANGE.fullmatch(part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= _MAX_RANK:
+            raise ValueError(f"{part.strip()!r} is not a rank or a rising range of ranks; write them like 0,2-5")
+        ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return frozenset(ranks)
+
+
+def format_ranks(ranks: Iterable[int]) -> str:
+    runs: list[list[int]] = []
+    for rank in sorted(set(ranks)):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """ "rank 3" or "ranks 0-2"."""
+    ranks = set(ranks)
+    return f"rank{'' if len(ranks) == 1 else 's'} {format_ranks(ranks)}"
