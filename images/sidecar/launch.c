@@ -17,9 +17,11 @@
 
 #define BOOT "/.debugjob/tools/debugjob/agent/boot"
 #define ENDED_MARKER "/.debugjob/run/ended"
+#define REGISTERED_MARKER "/.debugjob/run/registered"
 #define HOSTS "/.debugjob/hosts" /* mounted as /etc/hosts too */
 #define MASTER_IP "/.debugjob-pod/master-ip"
 #define MASTER_WAIT_SECONDS 60
+#define AGENT_WAIT_SECONDS 30
 
 static const struct timespec TICK = {0, 20 * 1000 * 1000};
 static const struct timespec SLOW_TICK = {1, 0};
@@ -69,6 +71,12 @@ static void run(char **command, const sigset_t *mask) {
     _exit(cause == ENOENT ? 127 : 126);
 }
 
+static void check_for_agent(void) {
+    if (access(REGISTERED_MARKER, F_OK) != 0)
+        fprintf(stderr, "debugjob: no Python process has loaded the debugging agent. It needs Python 3.9 or newer, "
+                        "run without -I, -E or -S, by a command that keeps PYTHONPATH.\n");
+}
+
 static int finish(int status) {
     int killer = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     int code = killer ? 128 + killer : WEXITSTATUS(status);
@@ -102,12 +110,20 @@ int main(int count, char **arguments) {
     }
     if (child == 0) run(arguments + 1, &original);
 
+    time_t check_at = time(NULL) + AGENT_WAIT_SECONDS;
     for (;;) {
-        int received = pinned ? sigwaitinfo(&all, NULL) : sigtimedwait(&all, NULL, &SLOW_TICK);
+        int received = pinned && !check_at ? sigwaitinfo(&all, NULL) : sigtimedwait(&all, NULL, &SLOW_TICK);
         pinned = pinned || pin_master();
+        if (check_at && time(NULL) >= check_at) {
+            check_for_agent();
+            check_at = 0;
+        }
         if (received > 0 && received != SIGCHLD) kill(child, received);
         int status;
         for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
-            if (ended == child) return finish(status);
+            if (ended == child) {
+                if (check_at) check_for_agent();
+                return finish(status);
+            }
     }
 }

@@ -134,3 +134,8 @@ class DebugJob(Model):
     kind: Literal["DebugJob"]
     metadata: Metadata
     spec: JobSpec
+
+    def waiting_everywhere(self) -> Self:
+        """The same job, with every rank held before its first line until a debugger attaches."""
+        debug = self.spec.debug.model_copy(update={"enabled": True, "wait_for": list(range(self.spec.world_size))})
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"debug": debug, "suspend": False})})

@@ -53,6 +53,18 @@ class RankStatus(_Report):
     debug: DebugState | None = None
     """What the debugger is doing; absent when the rank is not running or debugging is off."""
 
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("Pending", "Running")
+
+    def stopped(self, reason: str) -> "RankStatus":
+        update = {"state": "Stopped", "reason": reason, "message": None, "debug": None}
+        return self if self.has_ended else self.model_copy(update=update)
+
+    def ended(self, code: int, reason: str, message: str) -> "RankStatus":
+        outcome = {"state": "Failed", "message": message} if code else {"state": "Succeeded", "message": None}
+        return self.model_copy(update={**outcome, "reason": reason, "exit_code": code, "debug": None})
+
 
 class JobStatus(_Report):
     phase: Phase = "Pending"

@@ -44,8 +44,8 @@ class _Loader(yaml.SafeLoader):
 
 
 # Kubernetes reads a date, and a lone "=", as text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_yaml_str(node))
 
 
 def _problem(text: str, mark: Any) -> yaml.MarkedYAMLError:

@@ -33,7 +33,9 @@ class DebugStates:
                 reader, writer = await asyncio.wait_for(asyncio.open_connection(ip, STATE_PORT), 5)
                 with contextlib.closing(writer):
                     while True:
-                        state = StateReport.decode(await asyncio.wait_for(reader.readline(), 2 * HEARTBEAT_SECONDS)).state
+                        state = StateReport.decode(
+                            await asyncio.wait_for(reader.readline(), 2 * HEARTBEAT_SECONDS)
+                        ).state
                         retry = 0.25
                         if self.states.get(uid) != state:
                             self.states[uid] = state

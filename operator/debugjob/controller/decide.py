@@ -16,7 +16,7 @@ from ..wire.ranks import name_ranks
 from .actions import Action, Create, CreatePods, Delete, DeleteJob, Stop, TellMasterIp
 from .conditions import in_phase, with_condition, without_condition
 from .observed import STARTING, Observed, Pod, essence_of, plural_of
-from .rank_status import has_ended, rank_status, stopped
+from .rank_status import rank_status
 
 # Kubelets report in any order, so a victim's exit may arrive before its culprit's.
 SETTLE = timedelta(seconds=3)
@@ -43,7 +43,7 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
 
     pods = {pod.rank: pod for pod in ours if pod.attempt == status.attempt and not (pod.deleting or pod.disrupted)}
     if job.spec.suspend:
-        ranks = [stopped(rank, "Suspended") for rank in _fresh_ranks(job)]
+        ranks = [rank.stopped("Suspended") for rank in _fresh_ranks(job)]
         status = without_condition(status.with_ranks(ranks), "FailureTarget").model_copy(update={"start_time": None})
         return Decision(in_phase(status, "Suspended", "Suspended", "spec.suspend is true", now), _delete(ours))
 
@@ -55,13 +55,14 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
 
     if outcome := _outcome(job, status, now):
         phase, reason, message = outcome
-        status = status.with_ranks([stopped(rank, f"Job{phase}") for rank in ranks])
+        status = status.with_ranks([rank.stopped(f"Job{phase}") for rank in ranks])
         if phase == "Succeeded":  # clients may fail as their federator leaves
             status = without_condition(status, "FailureTarget").model_copy(update={"first_failed_rank": None})
         status = in_phase(status.model_copy(update={"completion_time": now}), phase, reason, message, now)
         return _after_the_end(job, status, ours, now)
     if failing := status.condition("FailureTarget"):
-        return Decision(status, again_at=failing.last_transition_time + SETTLE)
+        settled_at = failing.last_transition_time + SETTLE
+        return Decision(status, again_at=settled_at if now < settled_at else _deadline(job, status))
 
     actions = _restore_supporting(job, observed)
     # No pod of this attempt starts while an earlier one could still join its process group.
@@ -94,7 +95,7 @@ def _cause_for_new_attempt(job: DebugJob, status: JobStatus, pods: dict[int, Pod
     ranks = status.ranks or ()
     if any(rank.state == "Failed" and rank.reason != "LostPeer" for rank in ranks):
         return None  # the job is failing of its own accord
-    lost = {rank.rank for rank in ranks if rank.pod and not has_ended(rank) and rank.rank not in pods}
+    lost = {rank.rank for rank in ranks if rank.pod and not rank.has_ended and rank.rank not in pods}
     return ("PodLost", f"the pod of {name_ranks(lost)} was deleted or preempted") if lost else None
 
 
@@ -132,8 +133,10 @@ def _outcome(job: DebugJob, status: JobStatus, now: datetime) -> tuple[Phase, st
     if job.spec.success_policy == "Federator" and ranks[0].state == "Succeeded":
         return "Succeeded", "Completed", "the federator exited with code 0"
     if failing := status.condition("FailureTarget"):
-        settled = now >= failing.last_transition_time + SETTLE or all(map(has_ended, ranks))
-        return ("Failed", failing.reason, failing.message) if settled else None
+        settled = now >= failing.last_transition_time + SETTLE or all(rank.has_ended for rank in ranks)
+        # The rank that holds an exception is likely the cause, and its frames are worth the wait.
+        if settled and not any(rank.debug == "Holding" for rank in ranks):
+            return "Failed", failing.reason, failing.message
     if (deadline := _deadline(job, status)) and now >= deadline:
         return "Failed", "DeadlineExceeded", "the job ran past its activeDeadlineSeconds"
     return None

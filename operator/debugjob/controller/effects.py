@@ -85,7 +85,9 @@ class Effects:
 
     async def _change(self, method: str, child: Child, body: Json) -> None:
         try:
-            await self._kube.request(method, resource_path(child.plural, self._job.metadata.namespace, child.name), body)
+            await self._kube.request(
+                method, resource_path(child.plural, self._job.metadata.namespace, child.name), body
+            )
         except ApiError as error:
             if error.status != 404:
                 raise

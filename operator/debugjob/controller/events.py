@@ -27,12 +27,18 @@ def events_between(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterat
     if after.attempt != before.attempt:
         yield Event(reason, message, warning=reason == "PodLost")
         if job.spec.debug.enabled and _has_killing_probes(job):
-            yield Event("ProbesLeftOut", "liveness and startup probes are left out, since they would kill a paused rank")
+            yield Event(
+                "ProbesLeftOut", "liveness and startup probes are left out, since they would kill a paused rank"
+            )
     elif after.phase != before.phase and after.phase != "Pending":
         yield Event(after.phase, message, warning=after.phase == "Failed")
     elif reason != before.reason and reason not in _QUIET_REASONS:
         yield Event(reason, message, warning=reason != "Queued")
-    if before.finished and after.observed_generation != before.observed_generation and spec_hash(job) != after.spec_hash:
+    if (
+        before.finished
+        and after.observed_generation != before.observed_generation
+        and spec_hash(job) != after.spec_hash
+    ):
         yield Event("AlreadyFinished", "a finished job does not rerun; delete it and apply it again", warning=True)
     yield from _debug_events(job, before, after)
 

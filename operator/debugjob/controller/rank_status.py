@@ -9,12 +9,8 @@ from ..plan.ranks import role_of
 from .observed import Observed, Pod, Problem
 
 
-def has_ended(rank: RankStatus) -> bool:
-    return rank.state not in ("Pending", "Running")
-
-
 def rank_status(job: DebugJob, rank: int, pod: Pod | None, before: RankStatus | None, observed: Observed) -> RankStatus:
-    if before and has_ended(before):
+    if before and before.has_ended:
         return before  # also once its pod has been deleted
     name = rank_name(job.metadata.name, rank)
     debug = job.spec.debug
@@ -25,20 +21,9 @@ def rank_status(job: DebugJob, rank: int, pod: Pod | None, before: RankStatus | 
         endpoint=f"svc/{name}:{debug.port}" if debug.enabled else None,
     )
     if pod and pod.exit:
-        ended = pod.exit
-        state = "Failed" if ended.code else "Succeeded"
-        message = ended.message if ended.code else None
-        return status.model_copy(
-            update={"state": state, "reason": ended.reason, "message": message, "exit_code": ended.code}
-        )
+        return status.ended(pod.exit.code, pod.exit.reason, pod.exit.message)
     if pod and pod.running:
         debug_state = cast(DebugState, observed.debug_states.get(pod.uid, "Unknown")) if debug.enabled else None
         return status.model_copy(update={"state": "Running", "debug": debug_state})
     problem = (pod.waiting if pod else observed.refusals.get(("pods", name))) or Problem("Creating")
     return status.model_copy(update={"reason": problem.reason, "message": problem.message or None})
-
-
-def stopped(rank: RankStatus, reason: str) -> RankStatus:
-    if has_ended(rank):
-        return rank
-    return rank.model_copy(update={"state": "Stopped", "reason": reason, "message": None, "debug": None})

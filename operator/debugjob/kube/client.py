@@ -75,11 +75,12 @@ class Kube:
         found = any(os.path.exists(os.path.expanduser(part)) for part in path.split(os.pathsep))
         try:
             if not found and not choice.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(self._configuration)
+                config.load_incluster_config(self._configuration)  # type: ignore[no-untyped-call]
                 with open("/var/run/secrets/kubernetes.io/serviceaccount/namespace") as file:
                     default = file.read().strip()
             else:
-                loader = await config.load_kube_config(path, choice.context, self._configuration, persist_config=False)
+                load: Any = config.load_kube_config
+                loader = await load(path, choice.context, self._configuration, persist_config=False)
                 default = loader.current_context["context"].get("namespace")
         except (config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError) as error:
             cause = str(error).splitlines()[0] if found else "there is no such file"
@@ -128,7 +129,7 @@ class Kube:
     async def items(self, path: str, **query: str) -> AsyncIterator[Json]:
         """A consistent list, read by pages to bound memory."""
         while True:
-            page = await self.request("GET", path, limit=str(_PAGE_SIZE), **query)
+            page = await self.request("GET", path, None, limit=str(_PAGE_SIZE), **query)
             for item in page["items"]:
                 yield item
             if not page["metadata"].get("continue"):
@@ -144,7 +145,7 @@ class Kube:
                 async for chunk in response.content.iter_any():
                     yield chunk
 
-    async def websocket(self, path: str, **query: str) -> aiohttp.ClientWebSocketResponse:
+    async def websocket(self, path: str, **query: str) -> Any:
         options = await self._options({})
         url = self._configuration.host + path
         with self._reaching_the_server():

@@ -26,8 +26,12 @@ class SidecarConfig:
     pull_policy: str = "IfNotPresent"
     pull_secrets: list[Json] = field(default_factory=list)
     resources: Json = field(
-        default_factory=lambda: {"requests": {"cpu": "10m", "memory": "48Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}}
+        default_factory=lambda: {
+            "requests": {"cpu": "10m", "memory": "48Mi"},
+            "limits": {"cpu": "1", "memory": "128Mi"},
+        }
     )
+    has_operator: bool = True  # without one, nobody tells a pod rank 0's address
 
 
 def awaits_master_ip(pod: Json) -> bool:
@@ -54,7 +58,7 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
     volumes: list[Json] = [{"name": "debugjob", "emptyDir": {}}]
     main["volumeMounts"] = [*main["volumeMounts"], *mounts]
     master = names.rank_name(name, 0)
-    if plan.rank and _can_pin(master, main):
+    if plan.rank and sidecar.has_operator and _can_pin(master, main):
         # A failed DNS lookup is cached for 30 s. So the operator annotates the pod with rank 0's address,
         # and the launcher waits for that and adds it to /etc/hosts.
         main_env[_MASTER_NAME] = master

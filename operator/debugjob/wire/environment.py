@@ -19,3 +19,5 @@ SOCKET = "agent.sock"
 ATTACHED_MARKER = "attached"
 RELEASED_MARKER = "released"
 ENDED_MARKER = "ended"  # an editor ended the job; images/sidecar/launch.c reads it too
+REGISTERED_MARKER = "registered"  # some process has loaded the agent; the launcher reads it too
+HELD_MARKER = "held"

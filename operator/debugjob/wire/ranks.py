@@ -7,6 +7,13 @@ from collections.abc import Iterable
 
 _MAX_RANK = 2**18 - 1  # 1,024 pods of 256 workers
 _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
+_PREFIX = re.compile(r"\s*@(all|[0-9][0-9,-]*)(?:\s+(.*))?", re.DOTALL)
+
+
+def split_rank_prefix(text: str) -> tuple[str | None, str]:
+    """`@0,2-5 loss` gives ("0,2-5", "loss"); text without such a prefix gives (None, text)."""
+    match = _PREFIX.fullmatch(text)
+    return (match[1], (match[2] or "").strip()) if match else (None, text)
 
 
 def parse_ranks(text: str) -> frozenset[int]:
@@ -30,6 +37,6 @@ def format_ranks(ranks: Iterable[int]) -> str:
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """ "rank 3" or "ranks 0-2"."""
+    """As in a sentence: rank 3, or ranks 0-2."""
     ranks = set(ranks)
     return f"rank{'' if len(ranks) == 1 else 's'} {format_ranks(ranks)}"

@@ -1,0 +1,41 @@
+"""Found first on PYTHONPATH: runs the sitecustomize that it hides, then starts the agent.
+
+Any Python may load this file, so it keeps to syntax that all of them read.
+"""
+
+import os
+import sys
+
+_BOOT = os.path.dirname(os.path.abspath(__file__))
+
+
+def _run_hidden_sitecustomize():  # type: () -> None
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _BOOT]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+def _start_agent():  # type: () -> None
+    if "_DEBUGJOB_RUN_DIR" not in os.environ or "_debugjob" in sys.modules:
+        return
+    try:
+        if sys.hexversion < 0x030900F0:
+            raise RuntimeError("it needs Python 3.9 or newer")
+        package = type(sys)("_debugjob")
+        package.__path__ = [os.path.dirname(os.path.dirname(_BOOT))]
+        sys.modules["_debugjob"] = package
+        __import__("_debugjob.agent.start", fromlist=["start"]).start()
+    except Exception as error:
+        sys.stderr.write("debugjob: this process runs without the debugging agent: " + str(error) + "\n")
+
+
+try:
+    _run_hidden_sitecustomize()
+finally:
+    _start_agent()

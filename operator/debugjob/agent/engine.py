@@ -1,0 +1,344 @@
+"""One debug session in this process, run by debugpy's pydevd. Every private name of theirs is used here alone.
+
+pydevd speaks DAP straight to the sidecar. Its `thread` and `stopped` events gain a `debugjob` field with what
+the hub would otherwise have to ask for: the thread's name and rank, its stack, and the count of collectives.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import debugpy
+import pydevd
+import pydevd_file_utils
+import pydevd_tracing
+from _pydevd_bundle import pydevd_constants, pydevd_custom_frames
+from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
+from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
+from _pydevd_bundle.pydevd_api import PyDevdAPI
+from _pydevd_bundle.pydevd_comm import ReaderThread, WriterThread
+from _pydevd_bundle.pydevd_comm_constants import CMD_RETURN, CMD_SET_BREAK, CMD_THREAD_SUSPEND
+from _pydevd_bundle.pydevd_net_command import NULL_NET_COMMAND, NetCommand
+from _pydevd_bundle.pydevd_net_command_factory_json import NetCommandFactoryJson
+from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
+from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
+
+from . import extensions, threads
+from .locating import Locator
+from .support import AGENT_DIR, call_on_main_thread, own_threads
+
+if TYPE_CHECKING:
+    from .process import Agent
+
+Json = dict[str, Any]
+_MONITORS = pydevd_constants.PYDEVD_USE_SYS_MONITORING  # 3.12+, where every thread is followed by itself
+_BLOCKED_AFTER = 0.25  # a paused thread that has not stopped by then is inside a native call
+_STEPS = ("next", "stepIn", "stepOut")
+
+
+def _dap_id(thread: threading.Thread) -> int:
+    return int(BaseSchema._translate_id_to_dap(pydevd_constants.get_thread_id(thread)))
+
+
+def _hide(thread: Any) -> Any:
+    thread.pydev_do_not_trace = thread.is_pydev_daemon_thread = True
+    return thread
+
+
+def _settrace(function: Any) -> None:
+    (pydevd_tracing.TracingFunctionHolder._original_tracing or sys.settrace)(function)
+
+
+def _untrace(*_: object) -> None:
+    """Ends tracing on the thread that calls it, as a trace function or otherwise."""
+    _settrace(None)
+
+
+def _follow_main_thread() -> None:
+    database = pydevd.get_global_debugger()
+    _settrace(database.trace_dispatch if database else None)
+
+
+def _forget_frames() -> None:
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
+        while frame is not None:
+            frame.f_trace, frame = None, frame.f_back
+
+
+class Engine:
+    def __init__(self, descriptor: int, agent: Agent) -> None:
+        self._agent = agent
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.settimeout(None)
+        self._stand_ins: dict[int, threading.Thread] = {}  # by the id of the blocked thread
+        self._standing_in = threading.Lock()
+        self._locator = Locator()
+        _hide(threading.current_thread())
+        pydevd_file_utils.setup_client_server_paths([])
+        # PyDB.connect would dial TCP and then sleep 0.1 s.
+        pydevd.PyDB.connect = lambda database, *_: self._connect(database)
+        pydevd.settrace(
+            "",
+            suspend=False,
+            wait_for_ready_to_run=False,
+            notify_stdin=False,
+            patch_multiprocessing=False,
+            dont_trace_start_patterns=(AGENT_DIR, debugpy.__path__[0]),
+        )
+        if not _MONITORS and pydevd_tracing._load_python_helper_lib() is None:
+            call_on_main_thread(_follow_main_thread)  # debugpy has its helper for x86-64 and glibc 2.34+ only
+
+    def _connect(self, database: Any) -> None:
+        self._db = database
+        database.cmd_factory = _Messages(self)
+        database.writer = WriterThread(self._socket, database, terminate_on_socket_close=False)
+        database.writer.start()
+        stop_for_uncaught = database.do_stop_on_unhandled_exception
+
+        def note_and_stop(thread: Any, frame: Any, frames: Any, exc_info: Any) -> None:
+            self._agent.seen_uncaught = id(exc_info[1])
+            stop_for_uncaught(thread, frame, frames, exc_info)
+
+        database.do_stop_on_unhandled_exception = note_and_stop
+
+    def listen(self) -> None:
+        self._db.reader = ReaderThread(
+            self._socket, self._db, lambda parse: _Requests(parse, self), None, terminate_on_socket_close=False
+        )
+        self._db.reader.start()
+
+    def close(self) -> None:
+        """Resume every thread and leave no trace function, thread or socket behind."""
+        database = self._db
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        database.reader.join(2)
+        PyDevdAPI().set_function_breakpoints(database, [])
+        database.enable_output_redirection(False, False)
+        PyDevdAPI().request_disconnect(database, resume_threads=True)
+        database.writer = _NoWriter()
+        database.dispose_and_kill_all_pydevd_threads(wait=False)
+        for thread in list(database.created_pydb_daemon_threads):
+            threading.Thread.join(thread, 1)
+        database._wait_for_threads_to_finish_called = True
+        database._wait_for_threads_to_finish_called_event.set()
+        pydevd.stoptrace()
+        if not _MONITORS:  # stoptrace ends tracing on this thread only
+            if pydevd_tracing.set_trace_to_threads(_untrace) != 0:
+                call_on_main_thread(_follow_main_thread)
+            _forget_frames()
+        self._drop_globals()
+        threads.forget_unlisted()
+
+    def forget_in_child(self) -> None:
+        """After a fork: the debugger's threads are gone, and a stop would wait for them for ever."""
+        pydevd_constants.after_fork()
+        pydevd.settrace_forked(setup_tracing=False)
+        pydevd_custom_frames.custom_frames_container_init()
+        self._db.pydb_disposed, self._db.writer = True, _NoWriter()
+        pydevd.stoptrace()
+        if _MONITORS:
+            pydevd.pydevd_sys_monitoring.reset_thread_local_info()
+        _forget_frames()
+        self._drop_globals()
+
+    def _drop_globals(self) -> None:
+        self._socket.close()
+        pydevd.SetupHolder.setup = None
+        atexit.unregister(pydevd.stoptrace)
+        pydevd_constants._thread_id_to_thread_found.clear()
+        BaseSchema.initialize_ids_translation()
+
+    # Called by the program's threads
+
+    def enter_foreign_thread(self, purpose: str) -> None:
+        """Python makes a new thread state each time C++ calls it, and before 3.12 that state is untraced."""
+        thread = threading.current_thread()
+        if threads.is_foreign(thread):
+            thread.name = purpose
+        if not _MONITORS and sys.gettrace() is None and not self._db.pydb_disposed:
+            _settrace(self._db.trace_dispatch)
+
+    def adopt(self, frame: FrameType) -> Any:
+        """From inside another trace function: hand this thread over to pydevd, from `frame` on."""
+        if _MONITORS:
+            sys.settrace(None)
+            self._db.set_trace_for_frame_and_parents(threading.get_ident(), frame)
+            return None
+        _settrace(self._db.trace_dispatch)
+        return self._db.trace_dispatch(frame, "call", None)
+
+    @contextlib.contextmanager
+    def _untraced(self) -> Iterator[None]:
+        info = set_additional_thread_info(threading.current_thread())
+        was_monitored = _MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+        info.is_tracing += 1
+        try:
+            yield
+        finally:
+            info.is_tracing -= 1
+            if was_monitored:
+                pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+
+    def stop_in(self, frame: FrameType, reason: int = CMD_SET_BREAK) -> None:
+        """Stop this thread now, showing `frame`. Returns when the client moves on."""
+        thread = threading.current_thread()
+        if reason == CMD_SET_BREAK:
+            self.enter_foreign_thread(thread.name)
+        with self._untraced():
+            self._db.set_suspend(thread, reason)
+            self._db.do_wait_suspend(thread, frame, "line", None)
+
+    def show_exception(self, error: BaseException) -> None:
+        self._db.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
+        internal_run_thread(threading.current_thread(), set_additional_thread_info)  # there is nowhere to step to
+
+    def show_earlier_error(self, error: BaseException, place: str) -> None:
+        threading.Thread(
+            target=self.show_exception, args=[error], name=f"earlier error in {place}", daemon=True
+        ).start()
+
+    def announce_threads(self) -> None:
+        for thread in threads.visible():
+            self._db.writer.add_command(self._db.cmd_factory.make_thread_created_message(thread))
+
+    # Requests, on pydevd's reader thread
+
+    def _send(self, message: Json) -> None:
+        self._db.writer.add_command(NetCommand(CMD_RETURN, 0, message, is_json=True))
+
+    def _respond(self, request: Json, body: Json) -> None:
+        reply = {"request_seq": request["seq"], "command": request["command"], "body": body}
+        self._send({"type": "response", "success": True, **reply})
+
+    def intercept(self, request: Json) -> bool:
+        """Whether the request has been answered. If not, pydevd gets it, perhaps rewritten."""
+        command, arguments = request["command"], request.get("arguments", {})
+        if command == "setBreakpoints" and not self._use_own_copy(arguments):
+            missing = {"verified": False, "message": "The job has no such file."}
+            self._respond(request, {"breakpoints": [missing for _ in arguments["breakpoints"]]})
+            return True
+        body = extensions.answer(command, arguments)
+        if command == "pause":
+            self._pause(arguments["threadId"])
+            body = {}
+        elif command in ("continue", *_STEPS) and self.end_stand_in(arguments["threadId"]) and command in _STEPS:
+            body = {}  # the pause is still pending, and stops the thread when its call returns
+        if body is not None:
+            self._respond(request, body)
+        return body is not None
+
+    def _use_own_copy(self, arguments: Json) -> bool:
+        client_path, clues = arguments["source"]["path"], arguments["debugjob"]
+        found = self._locator.locate(client_path, clues["hints"], clues["fingerprint"])
+        if found is None:
+            return False
+        path, differs = found
+        arguments["source"] = {"path": path}
+        if arguments["breakpoints"]:
+            body = {"clientPath": client_path, "path": path, "differs": differs}
+            self._send({"type": "event", "event": "debugjob/located", "body": body})
+        else:
+            self._locator.release(path)
+        return True
+
+    def after_request(self, command: str) -> None:
+        if command == "configurationDone":
+            self._agent.configured.set()
+        elif command == "attach":
+            self.announce_threads()
+
+    def _pause(self, named: int) -> None:
+        paused = [thread for thread in threads.visible() if _dap_id(thread) == named or threads.is_at_work(thread)]
+        paused = [t for t in paused if not set_additional_thread_info(t).is_in_wait_loop]
+        for thread in paused:
+            self._db.set_suspend(thread, CMD_THREAD_SUSPEND, is_pause=True)
+            timer = _hide(threading.Timer(_BLOCKED_AFTER, self._stand_in, [thread]))
+            timer.daemon = True
+            timer.start()
+
+    def _stand_in(self, blocked: threading.Thread) -> None:
+        """Show a blocked thread's frames from this thread, so that they can be inspected."""
+        info, frame = set_additional_thread_info(blocked), sys._current_frames().get(blocked.ident or 0)
+        stand_in: Any = threading.current_thread()
+        with self._standing_in:
+            still_running = info.pydev_state == pydevd_constants.STATE_SUSPEND and not info.is_in_wait_loop
+            if frame is None or not still_running or self._db.pydb_disposed or _dap_id(blocked) in self._stand_ins:
+                return
+            stand_in.stands_for = blocked
+            self._stand_ins[_dap_id(blocked)] = stand_in
+        self.stop_in(frame, CMD_THREAD_SUSPEND)
+
+    def end_stand_in(self, thread_id: int) -> bool:
+        with self._standing_in:
+            stand_in = self._stand_ins.pop(thread_id, None)
+        if stand_in is not None:
+            internal_run_thread(stand_in, set_additional_thread_info)
+        return stand_in is not None
+
+    def describe(self, thread: threading.Thread) -> Json:
+        return threads.describe(thread, self._agent.label)
+
+
+class _NoWriter:
+    def add_command(self, command: object) -> None:
+        pass
+
+    def empty(self) -> bool:
+        return True
+
+
+class _Requests(PyDevJsonCommandProcessor):  # type: ignore[misc]
+    def __init__(self, parse: Any, engine: Engine) -> None:
+        super().__init__(parse)
+        self._engine = engine
+
+    def process_net_command_json(self, database: Any, text: bytes, send_response: bool = True) -> None:
+        request = json.loads(text)
+        try:
+            if not self._engine.intercept(request):
+                super().process_net_command_json(database, json.dumps(request), send_response)
+                self._engine.after_request(request["command"])
+        except Exception as error:  # it would end pydevd's reader, and with it the session
+            reply = {"request_seq": request["seq"], "command": request["command"], "message": str(error)}
+            self._engine._send({"type": "response", "success": False, **reply})
+
+
+class _Messages(NetCommandFactoryJson):  # type: ignore[misc]
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+
+    def make_thread_created_message(self, thread: threading.Thread) -> Any:
+        if thread.ident in own_threads:
+            return NULL_NET_COMMAND
+        body = {"reason": "started", "threadId": _dap_id(thread), "debugjob": self._engine.describe(thread)}
+        return NetCommand(CMD_RETURN, 0, {"type": "event", "event": "thread", "body": body}, is_json=True)
+
+    def make_thread_suspend_message(
+        self, database: Any, thread_id: str, frames: Any, reason: int, text: str, how: str, thread: Any, info: Any
+    ) -> Any:
+        event = (
+            super().make_thread_suspend_message(database, thread_id, frames, reason, text, how, thread, info).as_dict
+        )
+        shown = getattr(thread, "stands_for", thread)
+        if shown is thread:
+            self._engine.end_stand_in(_dap_id(thread))
+        stack = self.make_get_thread_stack_message(database, 0, thread_id, None, None).as_dict["body"]["stackFrames"]
+        details = {**self._engine.describe(shown), "stack": stack, "collectives": threads.collective_count()}
+        event["body"].update(threadId=_dap_id(shown), debugjob=details)
+        return NetCommand(CMD_THREAD_SUSPEND, 0, event, is_json=True)
+
+    def make_thread_run_message(self, database: Any, thread_id: str, reason: int) -> Any:
+        if hasattr(threading.current_thread(), "stands_for"):
+            return NULL_NET_COMMAND
+        return super().make_thread_run_message(database, thread_id, reason)

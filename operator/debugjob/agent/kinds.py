@@ -1,0 +1,61 @@
+"""Tells the user's programs from the processes that only start them."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+PROGRAM = "program"
+LAUNCHER = "launcher"  # never waits, pauses or holds
+WORKER = "worker"  # a DataLoader's, or a multiprocessing child not yet known to be anything else
+
+_LAUNCHER_SCRIPTS = {
+    "torchrun",
+    "accelerate",
+    "accelerate-launch",
+    "deepspeed",
+    "flower-superlink",
+    "flower-supernode",
+    "flower-superexec",
+    "flwr",
+    "pip",
+    "pip3",
+    "conda",
+    "poetry",
+    "pdm",
+    "pipenv",
+}
+_LAUNCHER_MODULES = {
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate.commands.launch",
+    "accelerate.commands.accelerate_cli",
+    "deepspeed.launcher.launch",
+    "deepspeed.launcher.runner",
+    "pip",
+}
+_HELPER_COMMANDS = ("from multiprocessing.resource_tracker import", "from multiprocessing.forkserver import")
+
+
+def _main_argument() -> str:
+    """What followed -m or -c, which sys.argv leaves out."""
+    words = getattr(sys, "orig_argv", None)
+    if words is None:  # Python 3.9
+        try:
+            with open("/proc/self/cmdline", "rb") as file:
+                words = os.fsdecode(file.read()).split("\0")[:-1]
+        except OSError:
+            return ""
+    return str(words[-len(sys.argv)]).removeprefix(sys.argv[0])
+
+
+def kind_of_this_process() -> str:
+    first = sys.argv[0]
+    if first == "-m":
+        return LAUNCHER if _main_argument() in _LAUNCHER_MODULES else PROGRAM
+    if "--multiprocessing-fork" in sys.argv:
+        return WORKER
+    if first == "-c":
+        return LAUNCHER if any(helper in _main_argument() for helper in _HELPER_COMMANDS) else PROGRAM
+    is_compile_worker = first.endswith("_inductor/compile_worker/__main__.py")
+    return LAUNCHER if is_compile_worker or os.path.basename(first) in _LAUNCHER_SCRIPTS else PROGRAM

@@ -1,0 +1,237 @@
+"""The agent of one process: dormant until its sidecar wakes it, and dormant again afterwards."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading  # by the main thread: before 3.13, whichever thread imports it is taken for the main one
+import time
+
+from ..wire import environment
+from .kinds import LAUNCHER, PROGRAM, WORKER
+from .link import Link, dial
+from .support import own_threads, say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+
+    from .engine import Engine
+    from .link import Message
+
+_SIDECAR_PATIENCE = 15.0  # the most that a slow or frozen sidecar can hold a process up
+_FORK_PATIENCE = 10.0
+
+current: Agent
+
+
+class Agent:
+    def __init__(self, kind: str) -> None:
+        # A copy, since a program may clear its environment.
+        self.settings = {name: value for name, value in os.environ.items() if name.startswith("_DEBUGJOB_")}
+        self.run_dir = self.settings[environment.RUN_DIR]
+        self.label = ""  # tells this process from the others of its rank
+        self.engine: Engine | None = None
+        os.environ[environment.PARENT_KIND] = kind
+        self._reset(kind)
+
+    def _reset(self, kind: str) -> None:
+        self.kind = kind
+        self.kept_error: tuple[BaseException, str] | None = None
+        self.seen_uncaught = 0  # the id of the last uncaught exception that a client was shown
+        self.link = Link(self.run_dir, self._hello, self._on_message, self._sleep)
+        self.configured = threading.Event()  # a client is attached and has set its breakpoints
+        self._changing = threading.RLock()  # held while the debugger loads, starts or stops
+        self._held_for_fork: set[int] = set()
+        self._waits: list[str] = []
+
+    def _hello(self) -> bytes:
+        state = self._wait_state()
+        return (
+            f'{{"type": "hello", "protocol": {environment.PROTOCOL}, "pid": {os.getpid()}, '
+            f'"kind": "{self.kind}", "state": "{state}"}}\n'
+        ).encode()
+
+    def has_marker(self, name: str) -> bool:
+        return os.path.exists(os.path.join(self.run_dir, name))
+
+    def set_marker(self, name: str) -> None:
+        try:
+            os.close(os.open(os.path.join(self.run_dir, name), os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o666))
+        except OSError:
+            pass
+
+    # Starting
+
+    def begin(self) -> None:
+        self.set_marker(environment.REGISTERED_MARKER)
+        self.link.open(_SIDECAR_PATIENCE if self._must_wait() else 0.0)
+        self.pass_gate()
+
+    def _must_wait(self) -> bool:
+        asked = self.settings[environment.WAIT_AT_START] == "1" and self.kind != LAUNCHER
+        return asked and not self.has_marker(environment.RELEASED_MARKER)
+
+    def pass_gate(self) -> None:
+        """Before user code runs: wait for a debugger if asked to, and take the breakpoints of one that is there."""
+        if self._must_wait():
+            seconds = int(self.settings[environment.WAIT_SECONDS])
+            say(f"waiting up to {seconds} s for a debugger; attach with: {self.settings[environment.ATTACH_HINT]}")
+            if self.link.ask("gate", seconds + _SIDECAR_PATIENCE, wait=True) != "attached":
+                say("no debugger came; going on")
+        elif self.kind != LAUNCHER and self.has_marker(environment.ATTACHED_MARKER):
+            self.link.ask("gate", _SIDECAR_PATIENCE, wait=False)
+        if self.kind == WORKER and f"{__package__}.tripwire" in sys.modules:
+            from . import tripwire
+
+            tripwire.arm()
+
+    def become_program(self) -> None:
+        if self.kind == WORKER:
+            self.kind = PROGRAM
+            self.link.send("promoted")
+
+    # Waiting for a client
+
+    def _wait_state(self) -> str:
+        return "Holding" if "Holding" in self._waits else "Waiting" if self._waits else ""
+
+    def with_client(self, state: str, seconds: float, news: str, show: Callable[[Engine], None]) -> bool:
+        """Call `show` once a client is attached. False if none comes within `seconds`."""
+        self.become_program()
+        self._change_waits(self._waits.append, state)
+        try:
+            if self.has_marker(environment.ATTACHED_MARKER):
+                self.configured.wait(min(seconds, 2))  # it is on its way; no need to call for one
+            if not self.configured.is_set():
+                say(f"{news} for up to {seconds:g} s; attach with: {self.settings[environment.ATTACH_HINT]}")
+            engine = self.engine if self.configured.wait(seconds) else None
+            if engine is not None:
+                show(engine)
+            return engine is not None
+        finally:
+            self._change_waits(self._waits.remove, state)
+
+    def _change_waits(self, change: Callable[[str], None], state: str) -> None:
+        change(state)
+        self.link.send("state", state=self._wait_state())
+
+    def stop_in(self, frame: FrameType) -> None:
+        if self.kind == LAUNCHER:
+            return
+        seconds = int(self.settings[environment.WAIT_SECONDS])
+        news = f"breakpoint() at {frame.f_code.co_filename}:{frame.f_lineno} waits for a debugger"
+        if not self.with_client("Waiting", seconds, news, lambda engine: engine.stop_in(frame)):
+            # Or a breakpoint() in a loop would idle the job without end.
+            self.settings[environment.WAIT_SECONDS] = "0"
+            say("no debugger came; going on")
+
+    def keep_error(self, error: BaseException, place: str) -> None:
+        """The program may catch it. If it dies of it instead, here or on another rank, it can be inspected."""
+        if self.settings[environment.HOLD_SECONDS] != "0":
+            if self.kept_error is None:
+                self.link.send("kept")
+            self.kept_error = (error, place)
+
+    # The sidecar's orders, on the link's thread
+
+    def _on_message(self, message: Message) -> None:
+        order = message["type"]
+        if order == "wake":
+            self._wake(message["token"])
+        elif order == "sleep":
+            self._sleep()
+        elif order == "preload":
+            self._changing_debugger(self._load)
+        elif order == "watch":
+            from . import tripwire
+
+            tripwire.watch(message["lines"], message["functions"])
+        elif order == "show_kept" and self.engine is not None and self.kept_error is not None:
+            kept, self.kept_error = self.kept_error, None
+            self.engine.show_earlier_error(*kept)
+        elif order == "end":
+            say("the job was ended from a debugger")
+            os._exit(143)
+        elif order == "notice":
+            say(message["text"])
+
+    def _changing_debugger(self, change: Callable[[], object]) -> None:
+        # Beside a busy program, each of the import's thousands of file operations would wait 5 ms for the GIL.
+        interval = sys.getswitchinterval()
+        with self._changing:
+            sys.setswitchinterval(2e-5)
+            try:
+                change()
+            finally:
+                sys.setswitchinterval(interval)
+
+    def _load(self) -> None:
+        from .loading import load_debugpy
+
+        load_debugpy(self.settings[environment.DEBUGPY_DIR])
+
+    def _wake(self, token: str) -> None:
+        def start() -> None:
+            self._load()
+            from .engine import Engine
+
+            connection = dial(self.run_dir)
+            connection.sendall(f'{{"type": "dap", "token": "{token}"}}\n'.encode())
+            self.engine = Engine(connection.detach(), self)
+            self.engine.listen()
+
+        self._sleep()
+        try:
+            self._changing_debugger(start)
+        except Exception as error:
+            self.link.send("failed", message=f"{type(error).__name__}: {error}")
+
+    def _sleep(self) -> None:
+        if f"{__package__}.tripwire" in sys.modules:
+            from . import tripwire
+
+            tripwire.watch({}, [])
+        engine, self.engine = self.engine, None
+        self.configured.clear()
+        if engine is not None:
+            self._changing_debugger(engine.close)
+
+    # Forks
+
+    def before_fork(self) -> None:
+        # A child must not inherit a debugger that is half loaded or half started.
+        if self._changing.acquire(timeout=_FORK_PATIENCE):
+            self._held_for_fork.add(threading.get_ident())
+        if sys.version_info >= (3, 12) and threading.active_count() == 1:
+            import warnings
+
+            # Python would blame the program for the thread that is ours.
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+
+    def after_fork(self) -> None:
+        if threading.get_ident() in self._held_for_fork:
+            self._held_for_fork.discard(threading.get_ident())
+            self._changing.release()
+
+    def after_birth(self) -> None:
+        forker = sys._getframe().f_back
+        forked_by = forker.f_globals.get("__name__", "") if forker else ""
+        is_sound = threading.get_ident() in self._held_for_fork
+        engine, self.engine = self.engine, None
+        if engine is not None:
+            engine.forget_in_child()
+        self.link.abandon()
+        own_threads.clear()
+        self.label = f"process {os.getpid()}"
+        kind = WORKER if forked_by.startswith("multiprocessing.") else LAUNCHER if self.kind == LAUNCHER else PROGRAM
+        self._reset(kind)
+        if is_sound and forked_by != "subprocess":  # subprocess is about to exec
+            self.link.open()
+            if kind == PROGRAM:  # a multiprocessing child passes the gate once its purpose is known
+                self.pass_gate()
+
+    def paused_since(self, began: float) -> float:
+        """For how many of the seconds since `began` some rank was paused, waiting or holding."""
+        return float(self.link.ask("paused", _SIDECAR_PATIENCE, seconds=time.monotonic() - began) or 0.0)

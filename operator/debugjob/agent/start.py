@@ -1,0 +1,89 @@
+"""Puts the agent's hooks in place, at the start of a Python process."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..wire import environment
+from . import process
+from .imports import after_import, provide_public_package
+from .kinds import LAUNCHER, kind_of_this_process
+
+# The module of ours that patches each of theirs, loaded only when theirs is.
+_PATCHES = {
+    "multiprocessing.process": "children.follow_multiprocessing",
+    "torch.distributed": "stops.replace_torch_breakpoint",
+    "torch.distributed.distributed_c10d": "foreign_threads.follow_process_group",
+    "torch.distributed.rpc.internal": "foreign_threads.follow_rpc",
+    "torch.distributed.rpc.api": "foreign_threads.follow_rpc_agent",
+    "torch": "foreign_threads.follow_callbacks",
+}
+_TIMEOUT_PATCHES = {
+    "torch.distributed.distributed_c10d": "timeouts.groups.patch",
+    "torch.distributed": "timeouts.stores.patch",
+    "torch.distributed.rpc.api": "timeouts.rpc.patch_calls",
+    "torch.distributed.rpc": "timeouts.rpc.patch_agent",
+    "torch.distributed.autograd": "timeouts.rpc.patch_autograd",
+    "torch.utils.data.dataloader": "timeouts.loaders.patch",
+}
+
+
+def _call(name: str, *arguments: object) -> None:
+    module, _, function = f"{__package__}.{name}".rpartition(".")
+    getattr(__import__(module, fromlist=[function]), function)(*arguments)
+
+
+def _patch_on_import(patches: dict[str, str]) -> None:
+    for theirs, ours in patches.items():
+        after_import(theirs, lambda module, ours=ours: _call(ours, module))  # type: ignore[misc]
+
+
+def start() -> None:
+    kind = kind_of_this_process()
+    agent = process.current = process.Agent(kind)
+    provide_public_package()
+    _patch_on_import(_PATCHES)
+    if os.environ[environment.TIMEOUTS] != "Keep":
+        _patch_on_import(_TIMEOUT_PATCHES)
+    _catch_deaths()
+    if kind != LAUNCHER:
+        sys.breakpointhook = _breakpoint
+    os.register_at_fork(before=agent.before_fork, after_in_parent=agent.after_fork, after_in_child=agent.after_birth)
+
+    # We are inside the import of `site`, which pydevd imports too: its thread would wait for that to end.
+    site = sys.modules["site"].__spec__
+    initializing, site._initializing = getattr(site, "_initializing", False), False  # type: ignore[union-attr]
+    try:
+        agent.begin()
+    finally:
+        site._initializing = initializing  # type: ignore[union-attr]
+
+
+def _breakpoint(*arguments: object, **options: object) -> object:
+    if os.environ.get("PYTHONBREAKPOINT") not in (None, "", "pdb.set_trace"):
+        return sys.__breakpointhook__(*arguments, **options)
+    process.current.stop_in(sys._getframe(1))
+    return None
+
+
+def _catch_deaths() -> None:
+    import threading
+
+    print_traceback, print_thread_error = sys.excepthook, threading.excepthook
+
+    def on_uncaught(*error: object) -> None:
+        _call("postmortem.on_uncaught", error[1], lambda: print_traceback(*error))  # type: ignore[arg-type]
+
+    def on_thread_error(failure: threading.ExceptHookArgs) -> None:
+        if isinstance(failure.exc_value, Exception):
+            process.current.keep_error(failure.exc_value, failure.thread.name if failure.thread else "a thread")
+        print_thread_error(failure)
+
+    def on_shutdown() -> None:
+        # For a program that put its own excepthook in place of ours.
+        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+            _call("postmortem.on_shutdown")
+
+    sys.excepthook, threading.excepthook = on_uncaught, on_thread_error
+    threading._register_atexit(on_shutdown)  # type: ignore[attr-defined]

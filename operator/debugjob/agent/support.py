@@ -1,0 +1,55 @@
+"""Ways to act inside someone else's process without being noticed by it."""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+AGENT_DIR = os.path.dirname(os.path.abspath(__file__))
+own_threads: set[int] = set()
+_pending_calls: dict[object, object] = {}
+
+
+def say(message: str) -> None:
+    """Write to the process's log, whatever has become of sys.stderr."""
+    try:
+        os.write(2, f"debugjob: {message}\n".encode(errors="replace"))
+    except OSError:
+        pass
+
+
+def start_thread(function: Callable[[], object]) -> None:
+    """Start a thread that `threading` does not list, since programs count and join what it lists."""
+
+    def run() -> None:
+        own_threads.add(_thread.get_ident())
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        try:
+            function()
+        except Exception as error:
+            say(f"an internal error, which leaves the program running: {error!r}")
+        finally:
+            own_threads.discard(_thread.get_ident())
+
+    _thread.start_new_thread(run, ())
+
+
+def call_on_main_thread(function: Callable[[], object]) -> None:
+    """Have the main thread call `function` as soon as it runs Python code again."""
+    import ctypes
+
+    def run(_: object) -> int:
+        try:
+            function()
+        except Exception as error:  # returning -1 would raise it in the user's code
+            say(f"an internal error, which leaves the program running: {error!r}")
+        return 0
+
+    if function not in _pending_calls:  # a callback must outlive its call, so each is made once and kept
+        _pending_calls[function] = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(run)
+    ctypes.pythonapi.Py_AddPendingCall(_pending_calls[function], None)

@@ -1,0 +1,65 @@
+"""What a debugger is told about the program's threads."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import Any
+
+from .identity import identity
+from .support import own_threads
+
+
+def is_foreign(thread: threading.Thread) -> bool:
+    """Whether native code, not `threading`, started it."""
+    return isinstance(thread, threading._DummyThread)
+
+
+def visible() -> list[threading.Thread]:
+    return [
+        thread
+        for thread in threading.enumerate()
+        if thread.ident not in own_threads and not getattr(thread, "is_pydev_daemon_thread", False)
+    ]
+
+
+def is_at_work(thread: threading.Thread) -> bool:
+    """Whether a pause should stop it. Daemons are heartbeats and feeders, which had better go on."""
+    return thread.ident in sys._current_frames() if is_foreign(thread) else not thread.daemon
+
+
+def forget_unlisted() -> None:
+    """Remove the entries for foreign threads that the debugger made `threading` keep."""
+    for thread in threading.enumerate():
+        if is_foreign(thread):
+            threading._active.pop(thread.ident, None)  # type: ignore[attr-defined]
+
+
+def describe(thread: threading.Thread, process_label: str) -> dict[str, Any]:
+    try:
+        rank = identity().rank
+    except ValueError:
+        rank = None
+    role = "main" if thread is threading.main_thread() else "foreign" if is_foreign(thread) else "helper"
+    name = "native thread" if thread.name.startswith("Dummy-") else thread.name
+    if process_label:
+        name = process_label if role == "main" else f"{process_label} {name}"
+    if process_label.startswith("loader worker") and role == "main":
+        role = "helper"
+    return {"rank": rank, "pid": os.getpid(), "name": name, "role": role, "cwd": _working_directory()}
+
+
+def _working_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # it has been removed
+        return "/"
+
+
+def collective_count() -> int | None:
+    distributed = sys.modules.get("torch.distributed")
+    try:
+        return int(distributed.group.WORLD._get_sequence_number_for_group())  # type: ignore[union-attr]
+    except (AttributeError, RuntimeError):  # no torch, no process group, or a backend that does not count
+        return None

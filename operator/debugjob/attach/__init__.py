@@ -1,0 +1,1 @@
+"""A whole job as one debug session, served to an editor or to the terminal debugger."""

@@ -1,0 +1,160 @@
+"""Commands that run a job or report on it."""
+
+from pathlib import Path
+
+import click
+
+from .options import (
+    PORT,
+    asynchronous,
+    chosen,
+    job_file,
+    job_name,
+    on_signals,
+    open_kube,
+    open_target,
+    output_option,
+    ranks_option,
+    remember_cluster,
+    remember_site,
+)
+
+
+def check_base_port(base_port: int | None, ranks: int) -> None:
+    if base_port and base_port + ranks - 1 > 65535:
+        raise click.BadParameter(f"the last rank's port would be {base_port + ranks - 1}", param_hint="--base-port")
+
+
+@click.command()
+@job_file
+@click.option("--base-port", type=PORT, metavar="P", help="Put rank R's debug port at P+R. Default: free ports.")
+@click.option("--wait", is_flag=True, help="Hold every rank before its first line until a debugger attaches.")
+@asynchronous
+async def run(file: Path, base_port: int | None, wait: bool) -> int:
+    """Run a job file as processes on this machine, and exit with its result."""
+    import signal
+
+    from ..api.load import load_job
+    from ..local.runner import Console, LocalJob, Outcome
+    from .printing import say, show_line_regardless
+
+    job = load_job(file).waiting_everywhere() if wait else load_job(file)
+    check_base_port(base_port, job.spec.world_size)
+    local = LocalJob(job, file.absolute().parent, Console(show_line_regardless, say), base_port)
+    on_signals(
+        lambda n: local.interrupt(Outcome("Failed", "Interrupted", f"ended by {signal.Signals(n).name}", 128 + n))
+    )
+    async with local:
+        outcome = await local.wait()
+    say(f"{job.metadata.name} {outcome.phase.lower()}: {outcome.message}")
+    return outcome.code
+
+
+@click.command()
+@job_file
+@click.option("--sidecar-image", metavar="IMAGE", help="The sidecar's image, if not the chart's default.")
+@output_option
+@remember_cluster
+def render(file: Path, sidecar_image: str | None, output: str | None) -> None:
+    """Print the pods, Services and ConfigMaps that a job file expands into."""
+    from ..api.load import load_job
+    from ..api.yaml_text import to_yaml
+    from ..manifests.injection import SidecarConfig
+    from ..manifests.job import all_objects
+    from .printing import show_data
+
+    job = load_job(file)
+    metadata = job.metadata.model_copy(update={"namespace": chosen("namespace") or job.metadata.namespace})
+    sidecar = SidecarConfig(sidecar_image or SidecarConfig.image, has_operator=False)
+    objects = all_objects(job.model_copy(update={"metadata": metadata}), sidecar)
+    if output == "json":
+        show_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
+    else:
+        click.echo(to_yaml(*objects), nl=False)
+
+
+@click.command("list")
+@click.option("-A", "--all-namespaces", is_flag=True, help="List the jobs of every namespace.")
+@output_option
+@remember_site
+@asynchronous
+async def list_command(all_namespaces: bool, output: str | None) -> None:
+    """List jobs."""
+    import time
+
+    from .printing import age, say, show_data, show_table
+
+    if chosen("local"):
+        from ..targets.runs import all_runs
+
+        jobs = [snapshot for _, snapshot in all_runs()]
+    else:
+        from ..targets.cluster import list_jobs
+
+        async with open_kube() as kube:
+            jobs = await list_jobs(kube, None if all_namespaces else kube.namespace)
+    if output:
+        return show_data({"apiVersion": "v1", "kind": "List", "items": [found.to_json() for found in jobs]}, output)
+    if not jobs:
+        return say("there are no jobs here")
+    first = 0 if all_namespaces else 1
+    rows = (
+        (
+            *(found.job.metadata.namespace, found.job.metadata.name, found.status.phase),
+            *(f"{found.status.running}/{found.job.spec.world_size}", age(time.time() - found.created.timestamp())),
+            found.status.message,
+        )[first:]
+        for found in jobs
+    )
+    return show_table(("NAMESPACE", "NAME", "PHASE", "RUNNING", "AGE", "MESSAGE")[first:], rows)
+
+
+@click.command()
+@job_name
+@ranks_option
+@output_option
+@remember_site
+@asynchronous
+async def status(name: str, ranks: frozenset[int] | None, output: str | None) -> None:
+    """Show how a job and each of its ranks stand."""
+    from .printing import show, show_data, show_table
+
+    async with open_target(name) as target:
+        snapshot = await target.read()
+    pods, found = set(snapshot.pods_of(ranks)), snapshot.status
+    if output:
+        return show_data(snapshot.to_json(), output)
+    if not found.ranks:
+        return show(f"{name}: the operator has not taken this job up; check that it runs and serves this namespace")
+    show(f"{name}: {found.phase}{f' (attempt {found.attempt})' if found.attempt > 1 else ''}: {found.message}")
+    rows = (
+        (r.rank, r.role, r.state, r.debug, r.exit_code, r.endpoint, ": ".join(filter(None, (r.reason, r.message))))
+        for r in found.ranks
+        if r.rank in pods
+    )
+    return show_table(("RANK", "ROLE", "STATE", "DEBUG", "EXIT", "ENDPOINT", "REASON"), rows)
+
+
+@click.command()
+@job_name
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@ranks_option
+@remember_site
+@asynchronous
+async def logs(name: str, follow: bool, ranks: frozenset[int] | None) -> None:
+    """Print every rank's output, each line with its rank."""
+    import asyncio
+
+    from .printing import show_line
+
+    async with open_target(name) as target:
+
+        async def copy(pod: int) -> None:
+            async for line in target.log(pod, follow):
+                show_line(pod, line)
+
+        pods = (await target.read()).pods_of(ranks)
+        if follow:
+            await asyncio.gather(*map(copy, pods))
+        for pod in () if follow else pods:
+            await copy(pod)

@@ -1,0 +1,34 @@
+"""The `debugjob` command. Each subcommand imports what it needs when it runs, which keeps --help quick."""
+
+import os
+import sys
+
+import click
+
+from ..errors import UserError
+from . import debugging, jobs
+from .options import remember_cluster
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="debugjob", message="debugjob %(version)s")
+@remember_cluster
+def debugjob() -> None:
+    """Debug a federated or distributed PyTorch job like one script, on Kubernetes or on this machine."""
+
+
+for module in (jobs, debugging):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            debugjob.add_command(command)
+
+
+def main() -> None:
+    is_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
+    try:
+        debugjob(prog_name="kubectl debugjob" if is_plugin else "debugjob")
+    except UserError as error:
+        from .printing import say
+
+        say(f"error: {error}")
+        sys.exit(1)

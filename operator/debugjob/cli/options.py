@@ -1,0 +1,116 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import UserError
+
+if TYPE_CHECKING:
+    from ..kube.client import Kube
+    from ..targets.target import Target
+
+Command = Callable[..., Any]
+_DESCRIPTORS = 10240  # each rank takes several
+PORT = click.IntRange(1, 65535)
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value:
+        context.meta[f"debugjob.{option.name}"] = value
+
+
+def chosen(name: str) -> Any:
+    """As with kubectl, these may come before the subcommand or after it."""
+    return click.get_current_context().meta.get(f"debugjob.{name}")
+
+
+def _remembered(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*names, expose_value=False, callback=_remember, **settings)
+
+
+def remember_cluster(command: Command) -> Command:
+    command = _remembered("--kubeconfig", metavar="FILE", help="The kubeconfig file.")(command)
+    command = _remembered("--context", metavar="NAME", help="The kubeconfig context.")(command)
+    return _remembered("-n", "--namespace", metavar="NAME", help="The job's namespace.")(command)
+
+
+def remember_site(command: Command) -> Command:
+    return _remembered("--local", is_flag=True, help="A run on this machine, not a cluster.")(remember_cluster(command))
+
+
+def _parse_ranks(context: click.Context, option: click.Parameter, text: str | None) -> frozenset[int] | None:
+    from ..wire.ranks import parse_ranks
+
+    try:
+        return None if text is None else parse_ranks(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+prefer_local_option = _remembered("--prefer-local", is_flag=True, help="A local run if one is live, else the cluster.")
+job_name = click.argument("name", metavar="JOB")
+job_file = click.argument("file", type=click.Path(path_type=Path))
+ranks_option = click.option("--ranks", metavar="0,2-5", callback=_parse_ranks, help="Only these ranks.")
+output_option = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data for programs.")
+
+
+def asynchronous(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Command:
+    """What the command returns is the exit code."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        import asyncio
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= allowed < _DESCRIPTORS:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _DESCRIPTORS) if most > 0 else _DESCRIPTORS, most))
+        try:
+            code = asyncio.run(command(**arguments))
+        except KeyboardInterrupt:
+            code = 130
+        raise SystemExit(code or 0)
+
+    return run
+
+
+def open_kube(namespace: str | None = None) -> Kube:
+    """`namespace` is the job file's own, which -n may not contradict."""
+    from ..kube.client import ClusterChoice, Kube
+
+    if namespace and chosen("namespace") not in (None, namespace):
+        raise UserError(f"the file names the namespace {namespace}; leave out -n, or remove it from the file")
+    return Kube(ClusterChoice(chosen("kubeconfig"), chosen("context"), namespace or chosen("namespace")))
+
+
+@contextlib.asynccontextmanager
+async def open_target(name: str) -> AsyncIterator[Target]:
+    import re
+
+    from ..targets.local import LocalTarget, is_running_locally
+
+    if not re.fullmatch(r"[a-z][-a-z0-9]*", name):
+        raise UserError(f"{name!r} is not a job's name; give the metadata.name from its file, or see debugjob list")
+    if chosen("local") or (chosen("prefer_local") and is_running_locally(name)):
+        yield LocalTarget(name)
+    else:
+        from ..targets.cluster import ClusterTarget
+
+        async with open_kube() as kube:
+            yield ClusterTarget(kube, name)
+
+
+def on_signals(handle: Callable[[int], None]) -> None:
+    import asyncio
+    import signal
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup it stays ignored
+            asyncio.get_running_loop().add_signal_handler(number, handle, number)

@@ -1,0 +1,57 @@
+"""How commands write to the terminal."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from ..wire.text import printable
+
+_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal has gone, and there may be a job to end
+        click.echo(f"debugjob: {printable(text)}", err=True)
+
+
+def show(text: str) -> None:
+    click.echo(printable(text))
+
+
+def show_line(rank: int, line: str) -> None:
+    prefix = click.style(f"[rank {rank}]", fg=_COLOURS[rank % len(_COLOURS)])
+    click.echo(f"{prefix} {printable(line)}")
+
+
+def show_line_regardless(rank: int, line: str) -> None:
+    """For a local run, which goes on when the reader of its output has left."""
+    try:
+        show_line(rank, line)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def show_data(data: Any, output: str) -> None:
+    from ..api.yaml_text import to_yaml
+
+    click.echo(json.dumps(data, indent=2) if output == "json" else to_yaml(data).removesuffix("\n"))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, as kubectl prints them, for awk and grep."""
+    cells = [header, *(["-" if cell is None else " ".join(str(cell).split()) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(int(seconds), 0)}s"

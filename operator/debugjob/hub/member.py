@@ -1,0 +1,112 @@
+"""A debuggee as the hub sees it: a process, or a pod's sidecar."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ..wire.framing import Json
+from .peer import MALFORMED, Peer, Refusal
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Json = field(default_factory=dict)
+    error: str | None = None
+
+    def checked(self) -> Json:
+        if self.error is not None:
+            raise Refusal(self.error)
+        return self.body
+
+
+class Member:
+    """Requests made before it is connected are sent when it is."""
+
+    def __init__(self, rank: int, pod: str, is_hub: bool = False) -> None:
+        self.rank = rank  # the pod's; its threads may know better
+        self.pod = pod
+        self.is_hub = is_hub
+        self.is_lagging = False  # it has missed a deadline, and is not waited for until it speaks again
+        self.is_evicted = False  # another client has taken it by force
+        self.configured = asyncio.Event()
+        self.on_event: Callable[[Member, str, Json], None] = lambda member, name, body: None
+        self._peer: Peer | None = None
+        self._unsent: list[tuple[Json, Callable[[Reply], None]]] = []
+        self._unanswered: dict[int, Callable[[Reply], None]] = {}
+
+    @property
+    def is_connected(self) -> bool:
+        return self._peer is not None
+
+    def connect(self, peer: Peer) -> None:
+        self._peer = peer
+        peer.on_message = self._receive
+        unsent, self._unsent = self._unsent, []
+        for request, on_reply in unsent:
+            self._unanswered[peer.send(request)] = on_reply
+
+    def disconnect(self) -> None:
+        peer, self._peer = self._peer, None
+        waiting = [*self._unanswered.values(), *(on_reply for _, on_reply in self._unsent)]
+        self._unanswered, self._unsent = {}, []
+        if peer is not None:
+            peer.close()
+        for on_reply in waiting:
+            on_reply(Reply(error=f"the connection to rank {self.rank} was lost"))
+
+    def send(self, command: str, arguments: Json, on_reply: Callable[[Reply], None] = lambda reply: None) -> None:
+        """`on_reply` runs before any later event of this member is handled."""
+        request = {"type": "request", "command": command, "arguments": arguments}
+        if self._peer is None:
+            self._unsent.append((request, on_reply))
+        else:
+            self._unanswered[self._peer.send(request)] = on_reply
+
+    def ask(
+        self, command: str, arguments: Json, on_reply: Callable[[Reply], None] = lambda reply: None
+    ) -> asyncio.Future[Reply]:
+        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+
+        def resolve(reply: Reply) -> None:
+            if not future.done():
+                future.set_result(reply)
+            on_reply(reply)
+
+        self.send(command, arguments, resolve)
+        return future
+
+    def _receive(self, message: Json) -> None:
+        self.is_lagging = False
+        # A debuggee's own requests, such as runInTerminal, are dropped with whatever else is unexpected.
+        with contextlib.suppress(*MALFORMED):
+            body = message.get("body")
+            body = body if isinstance(body, dict) else {}
+            if message["type"] == "event":
+                self.on_event(self, message["event"], body)
+            elif message["type"] == "response":
+                error = None if message.get("success") else str(message.get("message") or "the request failed")
+                self._unanswered.pop(message["request_seq"])(Reply(body, error))
+
+
+async def collect(futures: Mapping[Key, asyncio.Future[Reply]], quiet: float, longest: float) -> dict[Key, Reply]:
+    """The replies that come in time: after the first, each must follow the last within `quiet` seconds."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + longest
+    pending = {future for future in futures.values() if not future.done()}
+    while pending:
+        done, pending = await asyncio.wait(pending, timeout=min(quiet, deadline - loop.time()))
+        if loop.time() >= deadline or (not done and len(pending) < len(futures)):
+            break
+    return {key: future.result() for key, future in futures.items() if future.done()}
+
+
+async def await_members(futures: Mapping[Member, asyncio.Future[Reply]]) -> None:
+    """Wait for those that keep up. Loading the debugger takes a second or so; many at once on few cores, longer."""
+    prompt = {member: future for member, future in futures.items() if not member.is_lagging}
+    answered = await collect(prompt, quiet=1.0, longest=10.0)
+    for member in prompt.keys() - answered.keys():
+        member.is_lagging = True

@@ -1,0 +1,86 @@
+"""One end of a DAP connection."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import cast
+
+from ..wire.framing import Decoder, FramingError, Json, encode
+
+_DRAIN_SECONDS = 2.0
+_CONGESTED_BYTES = 4 * 1024 * 1024
+# What reading a message of the wrong shape raises.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+
+
+class Refusal(Exception):
+    """Becomes a failed response. The message is shown to the user."""
+
+
+class Peer(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.on_message: Callable[[Json], None] = lambda message: None
+        self.on_close: Callable[[], None] = lambda: None
+        self.is_open = False
+        self.closed = asyncio.Event()
+        self._decoder = Decoder()
+        self._sent = 0
+
+    @classmethod
+    async def over(cls, connection: socket.socket) -> "Peer":
+        return (await asyncio.get_running_loop().create_connection(cls, sock=connection))[1]
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.is_open = True
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for message in self._decoder.feed(data) if self.is_open else ():
+                if self.is_open:
+                    self.on_message(message)
+        except FramingError as error:
+            self.event("output", {"category": "important", "output": f"debugjob: {error}\n"})
+            self.close()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._end()
+        self.closed.set()
+
+    @property
+    def is_congested(self) -> bool:
+        return self._transport.get_write_buffer_size() > _CONGESTED_BYTES
+
+    def send(self, message: Json) -> int:
+        self._sent += 1
+        if self.is_open and not self._transport.is_closing():
+            self._transport.write(encode({"seq": self._sent, **message}))
+        return self._sent
+
+    def event(self, name: str, body: Json) -> None:
+        self.send({"type": "event", "event": name, "body": body})
+
+    def respond(self, request: Json, body: Json) -> None:
+        self._reply(request, {"success": True, "body": body})
+
+    def refuse(self, request: Json, reason: str) -> None:
+        self._reply(request, {"success": False, "message": reason, "body": {}})
+
+    def _reply(self, request: Json, outcome: Json) -> None:
+        self.send({"type": "response", "request_seq": request["seq"], "command": request["command"], **outcome})
+
+    def close(self) -> None:
+        """Closing with bytes unread would send a reset, and one reset ends `kubectl port-forward`."""
+        if not self.is_open:
+            return
+        self._end()
+        try:
+            self._transport.write_eof()
+        except OSError:
+            self._transport.abort()
+        asyncio.get_running_loop().call_later(_DRAIN_SECONDS, self._transport.abort)
+
+    def _end(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.on_close()

@@ -1,0 +1,211 @@
+"""Runs a job as processes on this machine, with every rank's sidecar on our own event loop."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from ..api.spec import DebugJob
+from ..api.status import JobStatus, Phase, RankStatus
+from ..errors import port_error
+from ..plan.debugging import debug_environment
+from ..plan.ranks import RankPlan, Site, plan_ranks
+from ..sidecar.rank import Sidecar
+from ..targets.runs import Run
+from ..wire import environment
+from ..wire.exits import first_cause
+from ..wire.ranks import name_ranks
+from ..wire.state import StateReport
+from .commands import command_for, ignored_locally, with_agent
+from .rank import RankProcess
+
+_SETTLE_SECONDS = 1.0  # for a victim's culprit to end too
+_AGENT_SECONDS = 30.0
+_RECORD_SECONDS = 0.05  # between writes of the record, since each step changes every rank's state twice
+_DEADLINE_CODE = 124
+
+
+@dataclass(frozen=True)
+class Outcome:
+    phase: Phase
+    reason: str
+    message: str
+    code: int
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Console:
+    show: Callable[[int, str], None]  # a rank's line
+    say: Callable[[str], None]  # one of ours
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+class LocalJob:
+    """Entering starts the ranks; leaving ends whatever is left of them."""
+
+    def __init__(self, job: DebugJob, directory: Path, console: Console, base_port: int | None = None) -> None:
+        self.job, self._directory, self._console, self._base_port = job, directory, console, base_port
+        self.ports: dict[int, int] = {}
+        self._sidecars: dict[int, Sidecar] = {}
+        self._ranks: list[RankProcess] = []
+        self._running: list[asyncio.Task[None]] = []
+        self._changed = asyncio.Event()
+        self._interruption: Outcome | None = None
+        self._outcome: Outcome | None = None
+        self._started = datetime.now(UTC).replace(microsecond=0)
+        self._cleanup = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with self._cleanup as cleanup:
+            self.run, lock = Run.create(self.job.metadata.name)
+            cleanup.enter_context(lock)
+            cleanup.push_async_callback(self._end)
+            await self._start()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    async def _start(self) -> None:
+        site = Site("127.0.0.1", _free_port(), str(self.run.directory / "files-{role}"))
+        plans = list(plan_ranks(self.job, site))
+        commands = [command_for(plan, self._directory, os.environ) for plan in plans]
+        if ignored := ignored_locally(self.job, plans):
+            self._console.say(f"a local run ignores {', '.join(ignored)}")
+        for plan, command in zip(plans, commands, strict=True):
+            directory = self.run.rank_directory(plan.rank)
+            directory.mkdir()
+            self.run.log_path(plan.rank).touch()
+            _write_files(plan, Path(site.files_dir.replace("{role}", plan.role)))
+            if self.job.spec.debug.enabled:
+                command = with_agent(command, await self._start_sidecar(plan.rank, directory))
+            self._ranks.append(RankProcess(plan.rank, command, directory, self._console.show))
+        self.run.write(self.job, self._status())
+        for rank, port in self.ports.items():
+            self._console.say(f"rank {rank} debug port 127.0.0.1:{port}")
+        for process in self._ranks:
+            await process.start()
+            self._running.append(asyncio.create_task(process.finish()))
+            self._running[-1].add_done_callback(lambda _: self._changed.set())
+
+    async def _start_sidecar(self, rank: int, directory: Path) -> dict[str, str]:
+        hint = f"debugjob debug --local {self.job.metadata.name}"
+        settings = debug_environment(self.job, rank, str(directory), hint)
+        sidecar = self._sidecars[rank] = Sidecar(settings, self._reports, shares_files=True)
+        sidecar.history.listeners.add(self._changed.set)
+        port = self._base_port + rank if self._base_port else 0
+        try:
+            self.ports[rank] = await sidecar.start(port, shared=False)
+        except OSError as error:
+            raise port_error(port, error, "--base-port") from None
+        return {**settings, environment.EXIT_NOTES: str(RankProcess.notes_path(directory))}
+
+    async def _reports(self) -> list[StateReport]:
+        return [sidecar.history.report() for sidecar in self._sidecars.values()]
+
+    def interrupt(self, outcome: Outcome) -> None:
+        """A second call kills what the first only asked to end."""
+        for process in self._ranks if self._interruption else ():
+            process.stop(at_once=True)
+        self._interruption = self._interruption or outcome
+        self._changed.set()
+
+    async def wait(self) -> Outcome:
+        loop = asyncio.get_running_loop()
+        timers = [loop.call_later(_AGENT_SECONDS, self._check_for_agents)]
+        if seconds := self.job.spec.active_deadline_seconds:
+            late = Outcome("Failed", "DeadlineExceeded", "the job ran past its activeDeadlineSeconds", _DEADLINE_CODE)
+            timers.append(loop.call_later(seconds, functools.partial(self.interrupt, late)))
+        settled_at: float | None = None
+        while True:
+            self._changed.clear()
+            if settled_at is None and any(process.exit and process.exit.code for process in self._ranks):
+                settled_at = loop.time() + _SETTLE_SECONDS
+                timers.append(loop.call_at(settled_at + 0.01, self._changed.set))
+            self._outcome = self._judge(settled=settled_at is not None and loop.time() >= settled_at)
+            if self._outcome:
+                break
+            with contextlib.suppress(OSError):
+                self.run.write(self.job, self._status())
+            await asyncio.sleep(_RECORD_SECONDS)
+            await self._changed.wait()
+        if timers[0].when() > loop.time() and not self._interruption:
+            self._check_for_agents(ended_only=True)
+        for timer in timers:
+            timer.cancel()
+        return self._outcome
+
+    def _judge(self, settled: bool) -> Outcome | None:
+        exits = [process.exit for process in self._ranks if process.exit]
+        failures = [ended for ended in exits if ended.code]
+        federator = self._ranks[0].exit
+        if len(exits) == len(self._ranks) and not failures:
+            return Outcome("Succeeded", "Completed", "every rank exited with code 0", 0)
+        if self.job.spec.success_policy == "Federator" and federator and not federator.code:
+            return Outcome("Succeeded", "Completed", "the federator exited with code 0", 0)
+        is_holding = any(sidecar.history.state == "Holding" for sidecar in self._sidecars.values())
+        if failures and (len(exits) == len(self._ranks) or (settled and not is_holding)):
+            first = first_cause(failures)
+            return Outcome("Failed", first.reason, f"rank {first.rank} {first.message}", first.code, first.rank)
+        return self._interruption
+
+    def _check_for_agents(self, ended_only: bool = False) -> None:
+        ranks = [rank for rank in self._sidecars if self._ranks[rank].exit or not ended_only]
+        if silent := [r for r in ranks if not (self.run.rank_directory(r) / environment.REGISTERED_MARKER).exists()]:
+            self._console.say(
+                f"no Python process of {name_ranks(silent)} has loaded the debugging agent. It needs Python 3.9 or "
+                "newer, run without -I, -E or -S, by a command that keeps PYTHONPATH."
+            )
+
+    def _status(self) -> JobStatus:
+        ranks = []
+        for process in self._ranks:
+            sidecar, port = self._sidecars.get(process.rank), self.ports.get(process.rank)
+            rank = RankStatus.model_validate(
+                {
+                    "rank": process.rank,
+                    "role": "client" if process.rank else "federator",
+                    "state": "Running",
+                    "endpoint": port and f"127.0.0.1:{port}",
+                    "debug": sidecar and sidecar.history.state,
+                }
+            )
+            rank = rank.ended(process.exit.code, process.exit.reason, process.exit.message) if process.exit else rank
+            ranks.append(rank.stopped(f"Job{self._outcome.phase}") if self._outcome else rank)
+        status = JobStatus(phase="Running", reason="Running", message="every rank has started", attempt=1)
+        update: dict[str, object] = {"start_time": self._started}
+        if outcome := self._outcome:
+            update |= {"phase": outcome.phase, "reason": outcome.reason, "message": outcome.message}
+            update |= {"first_failed_rank": outcome.rank, "completion_time": datetime.now(UTC).replace(microsecond=0)}
+        return status.with_ranks(ranks).model_copy(update=update)
+
+    async def _end(self) -> None:
+        self._outcome = self._outcome or Outcome("Failed", "Interrupted", "the run was ended", 1)
+        if self._running:
+            with contextlib.suppress(OSError):
+                self.run.write(self.job, self._status())
+        for process in self._ranks:
+            process.stop()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await asyncio.gather(*(sidecar.stop() for sidecar in self._sidecars.values()))
+        if not self._running:
+            self.run.remove()
+
+
+def _write_files(plan: RankPlan, directory: Path) -> None:
+    for path, text in plan.files.items() if not directory.exists() else ():
+        (directory / path).parent.mkdir(parents=True, exist_ok=True)
+        (directory / path).write_bytes(text.encode())

@@ -1,0 +1,227 @@
+"""Stands beside one rank: wakes its processes for a client, holds them at their gates, and keeps its state."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..hub.client import View
+from ..hub.member import Member
+from ..hub.peer import Peer
+from ..hub.port import Port
+from ..hub.session import Session
+from ..wire import environment
+from ..wire.framing import Json
+from .pauses import History, Peers, paused_within
+from .processes import Process
+
+_GATE_SECONDS = 12.0  # for a new process to take the breakpoints; its agent gives up a little later
+_FIRST_PROCESS_SECONDS = 2.0
+_KEPT_POLL_SECONDS = 0.5
+
+
+class Sidecar:
+    def __init__(self, settings: Mapping[str, str], peers: Peers, shares_files: bool) -> None:
+        self.rank, self.pod = int(settings[environment.POD_RANK]), settings[environment.POD_NAME]
+        self.history = History()
+        self.port = Port(f"rank {self.rank}", View(shares_files=shares_files), self)
+        self.processes: dict[Process, None] = {}
+        self.run_dir = Path(settings[environment.RUN_DIR])
+        self._wait_seconds = int(settings[environment.WAIT_SECONDS])
+        self._peers = peers
+        self._session: Session | None = None
+        self._waking: dict[str, Member] = {}  # by token
+        self._watched: Json = {}
+        self._changed = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._wait_deadline: float | None = None
+        self._servers: list[asyncio.Server] = []
+
+    async def start(self, debug_port: int, shared: bool) -> int:
+        """Returns the debug port's number. `shared`: the processes may run as any user, as they may in a pod."""
+        self._mark(environment.ATTACHED_MARKER, False)  # left by a sidecar that died
+        path = self.run_dir / environment.SOCKET
+        loop = asyncio.get_running_loop()
+        self._servers.append(await self.port.listen(debug_port, this_user_only=not shared))
+        self._servers.append(
+            await loop.create_unix_server(lambda: Process(self._receive, self._exited), path, backlog=512)
+        )
+        os.chmod(path, 0o666 if shared else 0o600)
+        return int(self._servers[0].sockets[0].getsockname()[1])
+
+    async def stop(self) -> None:
+        for server in self._servers:
+            server.close()
+        await self.port.shut_down()
+        for task in self._tasks:
+            task.cancel()
+        for process in self.processes:
+            process.transport.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _mark(self, name: str, present: bool = True) -> None:
+        with contextlib.suppress(OSError):  # a marker only saves a round trip
+            (self.run_dir / name).touch() if present else (self.run_dir / name).unlink()
+
+    async def _until(self, condition: Callable[[], object], seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._changed.wait()
+        return bool(condition())
+
+    # As the session's debuggees
+
+    async def open(self, session: Session) -> None:
+        self._session = session
+        self._mark(environment.ATTACHED_MARKER)
+        for process in self.processes:
+            self._wake(process)
+        self.changed()
+        self._spawn(self._offer_kept_errors(session))
+        if not session.client.is_hub:  # so that an editor's first breakpoints are confirmed at once
+            await self._until(lambda: session.members, _FIRST_PROCESS_SECONDS)
+
+    def changed(self) -> None:
+        session = self._session
+        if session and session.is_configured:
+            watched = {
+                "lines": session.breakpoints.lines_by_file_name(),
+                "functions": session.breakpoints.function_names(),
+            }
+            if watched != self._watched:
+                self._watched = watched
+                for process in self.processes:
+                    self._send_watch(process)
+                self._mark(environment.RELEASED_MARKER)
+        states = {"Waiting" if process.is_at_gate else process.state for process in self.processes}
+        if session:
+            states |= {"Attached", "Paused" if session.threads.stopped else ""}
+        self.history.enter(next((s for s in ("Holding", "Paused", "Waiting", "Attached") if s in states), "Detached"))
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+
+    async def end(self) -> None:
+        self._mark(environment.ENDED_MARKER)
+        for process in self.processes:
+            process.tell("end")
+        await self._until(lambda: not self.processes, 1.0)
+
+    async def close(self) -> None:
+        self._mark(environment.ATTACHED_MARKER, False)
+        for process in self.processes:
+            self._drop_member(process)
+            if process.kind != "launcher":
+                process.tell("sleep")
+        self._session, self._watched = None, {}
+        self.changed()
+
+    # Processes
+
+    def _receive(self, process: Process, message: Json) -> None:
+        match message["type"]:
+            case "dap":
+                return self._connect_debugger(process, message["token"])
+            case "hello" if message["protocol"] != environment.PROTOCOL:
+                process.tell("notice", text="this agent and its sidecar are of different releases; start the job again")
+            case "hello":
+                process.pid, process.kind, process.state = int(message["pid"]), message["kind"], str(message["state"])
+                self.processes[process] = None
+                self._wake(process)
+                self._send_watch(process)
+            case "promoted":
+                process.kind = "program"
+                self._wake(process)
+            case "state":
+                process.state = str(message["state"])
+            case "kept":
+                process.keeps_error = True
+            case "gate":
+                self._spawn(self._hold_at_gate(process, message["id"], message["wait"]))
+            case "paused":
+                self._spawn(self._answer_paused(process, message["id"], float(message["seconds"])))
+            case "failed":
+                self._drop_member(process)
+                news = f"process {process.pid} runs on without a debugger: {message['message']}"
+                process.tell("notice", text=news)
+                if self._session:
+                    self._session.client.say(news)
+        return self.changed()
+
+    def _exited(self, process: Process) -> None:
+        self.processes.pop(process, None)
+        self._drop_member(process)
+        self.changed()
+
+    def _wake(self, process: Process) -> None:
+        if self._session and process.kind == "program" and process.member is None:
+            token = secrets.token_hex(8)
+            process.member = self._waking[token] = Member(self.rank, self.pod)
+            self._session.add(process.member)
+            process.tell("wake", token=token)
+
+    def _send_watch(self, process: Process) -> None:
+        if self._watched and process.kind == "worker":
+            process.tell("watch", **self._watched)
+
+    def _connect_debugger(self, connection: Process, token: str) -> None:
+        member, session = self._waking.pop(token, None), self._session
+        if member is None or session is None:  # the client has left since
+            connection.transport.close()
+            return
+        peer = Peer()
+        connection.transport.set_protocol(peer)  # the debugger is silent until spoken to, so no bytes are lost
+        peer.connection_made(connection.transport)
+        peer.on_close = lambda: session.remove(member)
+        member.connect(peer)
+
+    def _drop_member(self, process: Process) -> None:
+        member, process.member = process.member, None
+        if member and self._session:
+            self._waking = {token: other for token, other in self._waking.items() if other is not member}
+            self._session.remove(member)
+
+    async def _hold_at_gate(self, process: Process, question: int, wait: bool) -> None:
+        def is_configured() -> bool:
+            return bool(self._session and self._session.is_configured)
+
+        now = asyncio.get_running_loop().time()
+        released = self.run_dir / environment.RELEASED_MARKER
+        if wait and not released.exists():
+            self._wait_deadline = self._wait_deadline or now + self._wait_seconds
+            process.is_at_gate = True
+            process.tell("preload")
+            self.changed()
+            came = await self._until(lambda: is_configured() or released.exists(), self._wait_deadline - now)
+            self._mark(environment.RELEASED_MARKER)
+        else:
+            came = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GATE_SECONDS):
+                await self._until(lambda: not self._session or is_configured(), _GATE_SECONDS / 2)
+                if process.member and is_configured():
+                    await process.member.configured.wait()
+        process.is_at_gate = False
+        process.tell("answer", id=question, value="attached" if came else None)
+        self.changed()
+
+    async def _answer_paused(self, process: Process, question: int, seconds: float) -> None:
+        reports = await self._peers()
+        process.tell("answer", id=question, value=paused_within(seconds, [self.history.report(), *reports]))
+
+    async def _offer_kept_errors(self, session: Session) -> None:
+        """An error that a handler or thread raised is worth a stop once some rank is dying, perhaps of it."""
+        while self._session is session:
+            keepers = [p for p in self.processes if p.keeps_error and p.member and p.member.configured.is_set()]
+            if keepers and any(report.state == "Holding" for report in [self.history.report(), *await self._peers()]):
+                for process in keepers:
+                    process.keeps_error = False
+                    process.tell("show_kept")
+            await asyncio.sleep(_KEPT_POLL_SECONDS)

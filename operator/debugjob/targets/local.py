@@ -1,0 +1,69 @@
+"""A job that `debugjob run` runs on this machine."""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncIterator
+
+from ..wire.text import LineSplitter
+from .runs import Run, all_runs
+from .target import NoSuchJob, Snapshot
+
+_POLL_SECONDS = 0.1
+
+
+def is_running_locally(name: str) -> bool:
+    return any(found.job.metadata.name == name and not found.status.finished for _, found in all_runs())
+
+
+class LocalTarget:
+    shares_files = True
+
+    def __init__(self, name: str, run: Run | None = None) -> None:
+        self.name, self._run = name, run
+
+    @property
+    def run(self) -> Run:
+        self._run = self._run or next((run for run, found in all_runs() if found.job.metadata.name == self.name), None)
+        if self._run is None:
+            raise NoSuchJob(
+                f"there is no local run named {self.name}; start one with debugjob run, or see list --local"
+            )
+        return self._run
+
+    async def read(self) -> Snapshot:
+        try:
+            return self.run.read()
+        except FileNotFoundError:
+            raise NoSuchJob(f"the local run {self.name} has been removed") from None
+
+    async def open(self, snapshot: Snapshot, pod: int) -> socket.socket:
+        rank = snapshot.rank(pod)
+        if rank is None or rank.endpoint is None:
+            raise ConnectionRefusedError(f"rank {pod} has no debug port")
+        return await connect("127.0.0.1", int(rank.endpoint.rpartition(":")[2]))
+
+    async def log(self, pod: int, follow: bool) -> AsyncIterator[str]:
+        splitter = LineSplitter()
+        with self.run.log_path(pod).open("rb") as file:
+            while True:
+                is_last = not follow or not self.run.is_live()
+                while data := file.read(64 * 1024):
+                    for line in splitter.feed(data, time.monotonic()):
+                        yield line
+                if is_last:
+                    break
+                await asyncio.sleep(_POLL_SECONDS)
+        for line in splitter.flush():
+            yield line
+
+
+async def connect(host: str, port: int) -> socket.socket:
+    connection = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        connection.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, (host, port))
+    except BaseException:
+        connection.close()
+        raise
+    return connection

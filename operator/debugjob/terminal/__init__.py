@@ -1,0 +1,1 @@
+"""The terminal debugger: a DAP client with pdb's commands."""
