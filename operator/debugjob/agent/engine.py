@@ -20,7 +20,13 @@ import debugpy
 import pydevd
 import pydevd_file_utils
 import pydevd_tracing
-from _pydevd_bundle import pydevd_constants, pydevd_custom_frames
+from _pydevd_bundle import (
+    pydevd_constants,
+    pydevd_custom_frames,
+    pydevd_extension_api,
+    pydevd_extension_utils,
+    pydevd_frame_utils,
+)
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
@@ -31,7 +37,7 @@ from _pydevd_bundle.pydevd_net_command_factory_json import NetCommandFactoryJson
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
-from . import extensions, threads
+from . import extensions, postmortem, tensors, threads
 from .locating import Locator
 from .support import AGENT_DIR, call_on_main_thread, own_threads
 
@@ -42,6 +48,21 @@ Json = dict[str, Any]
 _MONITORS = pydevd_constants.PYDEVD_USE_SYS_MONITORING  # 3.12+, where every thread is followed by itself
 _BLOCKED_AFTER = 0.25  # a paused thread that has not stopped by then is inside a native call
 _STEPS = ("next", "stepIn", "stepOut")
+
+for _plugin in (pydevd_extension_api.TypeResolveProvider, pydevd_extension_api.StrPresentationProvider):
+    pydevd_extension_utils.extensions_of_type(_plugin).insert(0, tensors.Presentation())
+
+
+def _frames_of_traceback(*arguments: Any, **options: Any) -> Any:
+    """Without the note that the thread is "paused at <module>", which is true of every unwound stack."""
+    frames = _list_frames(*arguments, **options)
+    if options.get("exception_type") == pydevd_constants.EXCEPTION_TYPE_UNHANDLED:
+        frames.current_frame = None
+    return frames
+
+
+_list_frames = pydevd_frame_utils.create_frames_list_from_traceback
+pydevd_frame_utils.create_frames_list_from_traceback = _frames_of_traceback
 
 
 def _dap_id(thread: threading.Thread) -> int:
@@ -81,7 +102,7 @@ class Engine:
         self._socket.settimeout(None)
         self._stand_ins: dict[int, threading.Thread] = {}  # by the id of the blocked thread
         self._standing_in = threading.Lock()
-        self._locator = Locator()
+        self._locator = Locator(agent.started_at)
         _hide(threading.current_thread())
         pydevd_file_utils.setup_client_server_paths([])
         # PyDB.connect would dial TCP and then sleep 0.1 s.
@@ -106,7 +127,8 @@ class Engine:
 
         def note_and_stop(thread: Any, frame: Any, frames: Any, exc_info: Any) -> None:
             self._agent.seen_uncaught = id(exc_info[1])
-            stop_for_uncaught(thread, frame, frames, exc_info)
+            if not postmortem.is_second_hand(exc_info[1]):
+                stop_for_uncaught(thread, frame, frames, exc_info)
 
         database.do_stop_on_unhandled_exception = note_and_stop
 
@@ -196,6 +218,8 @@ class Engine:
             self.enter_foreign_thread(thread.name)
         with self._untraced():
             self._db.set_suspend(thread, reason)
+            if _MONITORS:  # with no breakpoint set, pydevd listens to no line, and a step would run on
+                pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
             self._db.do_wait_suspend(thread, frame, "line", None)
 
     def show_exception(self, error: BaseException) -> None:

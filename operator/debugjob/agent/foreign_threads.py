@@ -55,15 +55,13 @@ def follow_callbacks(torch: Any) -> None:
 
 def follow_rpc(internal: Any) -> None:
     _follow(internal, "_run_function", "RPC handler")
-    initialize = internal.RemoteException.__init__
 
-    def keep_and_initialize(self: Any, *arguments: Any, **options: Any) -> None:
+    def keep(*arguments: Any, **options: Any) -> None:
         error = sys.exc_info()[1]
         if error is not None and sys._getframe(1).f_code.co_name == "_run_function":
             process.current.keep_error(error, "an RPC handler")
-        initialize(self, *arguments, **options)
 
-    internal.RemoteException.__init__ = keep_and_initialize
+    internal.RemoteException.__init__ = keep  # it is a named tuple, made in __new__
 
 
 def _announce_rank_after(owner: Any, name: str) -> None:

@@ -11,7 +11,8 @@ _UNKNOWN = 0.5  # the least resemblance at which a file of the same name is take
 
 
 class Locator:
-    def __init__(self) -> None:
+    def __init__(self, started_at: float) -> None:
+        self._started_at = started_at
         # Editors send every breakpoint of the workspace, which may hold several files named train.py.
         self._claims: dict[str, tuple[str, float]] = {}
 
@@ -23,8 +24,12 @@ class Locator:
             claimant, strength = self._claims.get(path, (client_path, 0.0))
             if named or (score >= _UNKNOWN and (claimant == client_path or score > strength)):
                 self._claims[path] = (client_path, 1.0 if named else score)
-                return path, wanted is not None and score < 1
+                return path, (wanted is not None and score < 1) or self._is_newer_than_its_code(path)
         return None
+
+    def _is_newer_than_its_code(self, path: str) -> bool:
+        loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        return os.path.getmtime(path) > self._started_at and path in (os.path.abspath(file) for file in loaded if file)
 
     def release(self, path: str) -> None:
         self._claims.pop(path, None)

@@ -70,16 +70,28 @@ def _note_and_judge(error: BaseException) -> bool:
     if not isinstance(error, Exception) or hasattr(sys, "ps1") or is_probe:
         return False  # programs try things out with `python -c`, and handle the failure
     places = [place for place in traceback.extract_tb(error.__traceback__) if not place.filename.startswith(AGENT_DIR)]
-    from_torch = isinstance(error, (RuntimeError, TimeoutError)) and "torch.distributed" in sys.modules
-    lost_peer = from_torch and bool(_LOST_PEER.search(str(error)))
-    is_echo = agent.kind == LAUNCHER or type(error).__name__ in _CHILD_FAILED or _follows_a_hold()
+    lost_peer, is_echo = _torch_says(_LOST_PEER, error), _is_echo(error)
     if not is_echo:
         own = [place for place in places if "-packages/" not in place.filename and "/lib/python" not in place.filename]
         where = "".join(f" ({os.path.basename(place.filename)}:{place.lineno})" for place in (own or places)[-1:])
         write_note(" ".join(_text(error).split())[:160] + where, lost_peer)
-    is_victim = lost_peer or (from_torch and bool(_WAITED_IN_VAIN.search(str(error))))
+    is_victim = lost_peer or _torch_says(_WAITED_IN_VAIN, error)
     wanted = agent.settings[environment.HOLD_SECONDS] != "0" and agent.seen_uncaught != id(error)
     return wanted and bool(places) and not is_echo and not is_victim
+
+
+def is_second_hand(error: BaseException) -> bool:
+    """Whether it only reports that another process has died."""
+    return type(error).__name__ in _CHILD_FAILED or _torch_says(_LOST_PEER, error)
+
+
+def _torch_says(words: re.Pattern[str], error: BaseException) -> bool:
+    from_torch = isinstance(error, (RuntimeError, TimeoutError)) and "torch.distributed" in sys.modules
+    return from_torch and bool(words.search(str(error)))
+
+
+def _is_echo(error: BaseException) -> bool:
+    return process.current.kind == LAUNCHER or type(error).__name__ in _CHILD_FAILED or _follows_a_hold()
 
 
 def _follows_a_hold() -> bool:

@@ -31,6 +31,7 @@ class Agent:
         # A copy, since a program may clear its environment.
         self.settings = {name: value for name, value in os.environ.items() if name.startswith("_DEBUGJOB_")}
         self.run_dir = self.settings[environment.RUN_DIR]
+        self.started_at = time.time()
         self.label = ""  # tells this process from the others of its rank
         self.engine: Engine | None = None
         os.environ[environment.PARENT_KIND] = kind
@@ -118,9 +119,9 @@ class Agent:
         self.link.send("state", state=self._wait_state())
 
     def stop_in(self, frame: FrameType) -> None:
-        if self.kind == LAUNCHER:
-            return
         seconds = int(self.settings[environment.WAIT_SECONDS])
+        if self.kind == LAUNCHER or not (seconds or self.configured.is_set()):
+            return
         news = f"breakpoint() at {frame.f_code.co_filename}:{frame.f_lineno} waits for a debugger"
         if not self.with_client("Waiting", seconds, news, lambda engine: engine.stop_in(frame)):
             # Or a breakpoint() in a loop would idle the job without end.

@@ -73,7 +73,11 @@ def _catch_deaths() -> None:
     print_traceback, print_thread_error = sys.excepthook, threading.excepthook
 
     def on_uncaught(*error: object) -> None:
-        _call("postmortem.on_uncaught", error[1], lambda: print_traceback(*error))  # type: ignore[arg-type]
+        def print_it() -> None:
+            print_traceback(*error)  # type: ignore[arg-type]
+
+        # After a KeyboardInterrupt, importing would make Python forget to exit by the signal.
+        _call("postmortem.on_uncaught", error[1], print_it) if isinstance(error[1], Exception) else print_it()
 
     def on_thread_error(failure: threading.ExceptHookArgs) -> None:
         if isinstance(failure.exc_value, Exception):
@@ -82,7 +86,7 @@ def _catch_deaths() -> None:
 
     def on_shutdown() -> None:
         # For a program that put its own excepthook in place of ours.
-        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+        if isinstance(getattr(sys, "last_value", None), Exception) and not hasattr(sys, "ps1"):
             _call("postmortem.on_shutdown")
 
     sys.excepthook, threading.excepthook = on_uncaught, on_thread_error

@@ -47,6 +47,11 @@ def _holds_a_breakpoint(code: CodeType) -> bool:
     return code.co_name in _functions or not own.isdisjoint(wanted)
 
 
+def _is_reimport_of_main(frame: FrameType) -> bool:
+    """A spawned worker runs the script again, but not what `if __name__ == "__main__"` guards."""
+    return frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__mp_main__"
+
+
 def _on_call(frame: FrameType, event: str, argument: object) -> Any:
     code = frame.f_code
     if code in _harmless:
@@ -54,7 +59,7 @@ def _on_call(frame: FrameType, event: str, argument: object) -> Any:
     agent = process.current
     if agent.kind != WORKER or not (_lines or _functions):
         sys.settrace(None)
-    elif _holds_a_breakpoint(code):
+    elif _holds_a_breakpoint(code) and not _is_reimport_of_main(frame):
         agent.become_program()
         agent.pass_gate()
     else:

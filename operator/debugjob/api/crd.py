@@ -28,7 +28,7 @@ def _structural(schema: Json, definitions: Json) -> Json:
     if "$ref" in schema:
         target = definitions[schema.pop("$ref").rpartition("/")[2]]
         # The server fills an empty object with the defaults of its fields.
-        default = {"default": {}} if schema.get("default") else {}
+        default: Json = {"default": {}} if schema.get("default") else {}
         return _structural({**target, **schema, **default}, definitions)
 
     schema.pop("title", None)

@@ -45,7 +45,7 @@ class _Loader(yaml.SafeLoader):
 
 # Kubernetes reads a date, and a lone "=", as text.
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_yaml_str(node))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def _problem(text: str, mark: Any) -> yaml.MarkedYAMLError:

@@ -141,4 +141,6 @@ class Breakpoints:
         if self._client.is_hub:
             self._client.event("debugjob/located", body)
         elif differs:
-            self._client.say(f"{client_path} differs from {path} in {member.pod}, so its lines may not match")
+            self._client.say(
+                f"{client_path} differs from the {path} that {member.pod} runs, so its lines may not match"
+            )

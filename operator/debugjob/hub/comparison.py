@@ -84,6 +84,8 @@ def _read(reply: Reply, is_summary: bool) -> Answer:
     try:
         if not is_summary:
             return Answer(str(reply.body["result"]) or "done")
+        if not reply.body["result"].startswith("{"):  # outside the console, pydevd gives an error as the result
+            return Answer(reply.body["result"].strip().rpartition("\n")[2])
         summary = json.loads(reply.body["result"])
         parts = {str(name): (str(digest), str(text)) for name, digest, text in summary.get("parts", ())}
         return Answer(str(summary["text"]), str(summary["digest"]), parts)

@@ -22,11 +22,12 @@ class Inspection:
         return {"threads": [{"id": thread.id, "name": thread.label} for thread in self._threads.listed()]}
 
     async def stack_trace(self, arguments: Json) -> Json:
-        thread = self._threads[arguments["threadId"]]
+        thread = self._threads.find(arguments["threadId"])  # one that has just ended is no error
+        if thread is None or thread.stop is None:
+            return {"stackFrames": [], "totalFrames": 0}
         start, levels = arguments.get("startFrame") or 0, arguments.get("levels")
-        stop = thread.stop
-        frames = self.frames(thread, stop, slice(start, start + levels if levels else None)) if stop else []
-        return {"stackFrames": frames, "totalFrames": len(stop.stack) if stop else 0}
+        frames = self.frames(thread, thread.stop, slice(start, start + levels if levels else None))
+        return {"stackFrames": frames, "totalFrames": len(thread.stop.stack)}
 
     def frames(self, thread: Thread, stop: Stop, part: slice = slice(None)) -> list[Json]:
         return [

@@ -92,8 +92,8 @@ class Threads:
     def __iter__(self) -> Iterator[Thread]:
         return iter(self._by_id.values())
 
-    def __contains__(self, thread: Thread) -> bool:
-        return thread.id in self._by_id
+    def find(self, thread_id: int) -> Thread | None:
+        return self._by_id.get(thread_id)
 
     def __getitem__(self, thread_id: int) -> Thread:
         if thread_id not in self._by_id:

@@ -14,7 +14,7 @@ _EDITORS = {
     "pycharm": (pycharm.files, 'In PyCharm 2026.1 or newer, choose "{name}" and press Debug.'),
     "nvim": (
         neovim.files,
-        'In Neovim, with `set exrc` or after `:luafile .nvim.lua`, run :DapNew and choose "{name}".',
+        'In Neovim, run :luafile .nvim.lua (or set exrc), then :DapNew, and choose "{name}".',
     ),
 }
 
@@ -32,9 +32,7 @@ def write_setup(editor: str, setup: Setup, project: Path) -> Iterator[str]:
                 _replace(path.resolve(), text.encode())
                 yield f"wrote {path}"
         except OSError as error:
-            raise UserError(
-                f"cannot write {path}: {error.strerror}; check its permissions, or give --project"
-            ) from None
+            raise UserError(f"cannot write {path}: {error.strerror}; check its permissions") from None
     yield advice.format(name=setup.entries[0].name)
 
 

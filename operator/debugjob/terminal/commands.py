@@ -12,31 +12,11 @@ from ..wire.ranks import format_ranks, split_rank_prefix
 from .breakpoints import Breakpoints
 from .view import SessionView, place, rank_of
 
-_ALIASES = dict(
-    pair.split(":")
-    for pair in [
-        "b:break",
-        "cl:clear",
-        "c:continue",
-        "cont:continue",
-        "n:next",
-        "s:step",
-        "r:return",
-        "unt:until",
-        "j:jump",
-        "w:where",
-        "bt:where",
-        "u:up",
-        "d:down",
-        "l:list",
-        "ll:longlist",
-        "a:args",
-        "h:help",
-        "q:quit",
-        "exit:quit",
-        "detach:quit",
-    ]
-)
+_ALIASES = {
+    "b": "break", "cl": "clear", "c": "continue", "cont": "continue", "n": "next", "s": "step", "r": "return",
+    "unt": "until", "j": "jump", "w": "where", "bt": "where", "u": "up", "d": "down", "l": "list", "ll": "longlist",
+    "a": "args", "h": "help", "q": "quit", "exit": "quit", "detach": "quit",
+}  # fmt: skip
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LISTED_LINES = 11
 _FIRST_PROCESS_SECONDS = 5
@@ -200,9 +180,10 @@ class Commands:
             if await self.view.threads():
                 break
             await asyncio.sleep(0.1)
-        if not await self.interrupt() and not self.view.has_arrival:
+        if await self.interrupt() or self.view.has_arrival:
+            await self.await_stop()
+        elif self.view.thread is None:
             raise Refusal("no process is running")
-        await self.await_stop()
 
     async def do_alone(self, text: str) -> None:
         """alone: from now on, move only the selected thread."""

@@ -61,7 +61,7 @@ class _Groups:
         self._seconds: weakref.WeakKeyDictionary[Any, float | None] = weakref.WeakKeyDictionary()  # by group
         self._watched: weakref.WeakKeyDictionary[Any, tuple[Any, str, float | None]] = weakref.WeakKeyDictionary()
         self._in_explicit_wait: list[Any] = []  # groups whose own timeout is overruled for now
-        self._expired: str | None = None  # why we broke a group
+        self._expired: dict[int, str] = {}  # why we broke each group, by its id
         self._unfinished: dict[str, set[tuple[str, str]]] = {}  # what each recorder was behind with, last time
         size = os.environ.get("TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE"))
         self._has_recorder = hasattr(self._native, _RECORDERS[0]) and size != "0"
@@ -76,7 +76,7 @@ class _Groups:
         """Fail everything that waits on the group, as its own timeout would."""
         if not self._is_gloo(group):
             end_process(what, seconds)  # NCCL's watchdog ends the process too
-        self._expired = f"Timed out waiting {seconds * 1000:.0f}ms for {what} to complete"
+        self._expired[id(group)] = f"Timed out waiting {seconds * 1000:.0f}ms for {what} to complete"
         self._seconds[group] = None
         # When any gloo operation times out, all the group's connections close.
         for peer in set(range(group.size())) - {group.rank()}:
@@ -90,7 +90,7 @@ class _Groups:
         try:
             yield
         except RuntimeError as error:
-            self._explain(error)
+            self._explain(error, groups)
             raise
         finally:
             for alarm in alarms:
@@ -98,9 +98,12 @@ class _Groups:
             for group in groups:
                 self._in_explicit_wait.remove(group)
 
-    def _explain(self, error: RuntimeError) -> None:
-        if self._expired and ("pair closure" in str(error) or "monitoredBarrier" in str(error)):
-            error.args = (f"{self._expired} ({error})",)
+    def _explain(self, error: RuntimeError, groups: list[Any]) -> None:
+        causes = [self._expired[id(group)] for group in groups if id(group) in self._expired] or [
+            *self._expired.values()
+        ]
+        if causes and ("pair closure" in str(error) or "monitoredBarrier" in str(error)):
+            error.args = (f"{causes[-1]} ({error})",)
 
     def _check_recorder(self) -> float | None:
         groups = {self._c10d._world.pg_names.get(group): group for group in self._live_groups()}
@@ -180,7 +183,7 @@ class _Groups:
                 return wait(work)
             except RuntimeError as error:
                 if "Timed out waiting" not in str(error):
-                    self._explain(error)
+                    self._explain(error, [])
                 raise
 
         self._native.Work.wait = patient_wait

@@ -31,6 +31,10 @@ def _as_it_is(value: object) -> None:
     pass
 
 
+def _raise(kind: type[Exception], arguments: tuple[object, ...], value: object) -> None:
+    raise kind(*arguments)
+
+
 def _bounded(reply: Any, timeout: float) -> Any:
     """A future that fails at the deadline. torch's own cannot be completed early: the reply would break its agent."""
     seconds = allowance(timeout)
@@ -48,7 +52,9 @@ def _bounded(reply: Any, timeout: float) -> Any:
             try:
                 value = done.value()
             except Exception as error:
-                value = internal.RemoteException(str(error), type(error))
+                # The value is what a caller further on gets, if a handler returns this future.
+                value = internal.RemoteException(str(error).encode("unicode_escape").decode(), RuntimeError)
+                bounded._set_unwrap_func(functools.partial(_raise, type(error), error.args))
             bounded.set_result(value)
 
     _when_done(reply, pass_on)

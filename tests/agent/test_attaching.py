@@ -1,0 +1,148 @@
+"""Attaching to one rank with a stock client, at any time."""
+
+import socket
+
+import psutil
+import pytest
+
+from tests.support.commands import wait_until
+from tests.support.dap import DapError
+
+NO_NATIVE_HELPER = [{"name": "PYDEVD_LOAD_NATIVE_LIB", "value": "0"}]
+
+
+@pytest.mark.parametrize("env", [[], NO_NATIVE_HELPER], ids=["native helper", "no native helper"])
+def test_attach_stop_detach_drop_and_attach_again(run, python, env):
+    job = run("loop.py", python, env=env)
+    process = psutil.Process(int(job.expect(r"pid (\d+)")[0]))
+    job.cue("report")
+    job.expect("traced False debugpy False")
+    dormant = process.num_threads(), process.num_fds()
+
+    for round_number, leave in enumerate(["disconnect", "drop", "disconnect"], 1):
+        with job.client() as dap:
+            dap.attach(job.at("work"))
+            thread = dap.stopped()
+            assert dap.threads()[thread] == "rank 0 MainThread"
+            assert [frame["name"] for frame in dap.stack(thread)] == ["work", "<module>"]
+            step = int(dap.evaluate("step", thread))
+            assert dap.step(thread)["line"] == job.line("work returns")
+            assert dap.variables(thread)["doubled"]["value"] == str(2 * step)
+            getattr(dap, leave)()
+        wait_until(lambda: (process.num_threads(), process.num_fds()) == dormant, "the debugger to leave")
+        job.cue("report")
+        assert job.expect(r"traced (\w+) debugpy True", round_number)[-1] == "False"
+
+    job.cue("end")
+    assert job.finish() == 0
+
+
+def test_conditions_hit_counts_logpoints_and_function_breakpoints(run, python):
+    job = run("loop.py", python, wait=True)
+    with job.client() as dap:
+        log = {"line": job.line("after call"), "logMessage": "result is {result}"}
+        dap.attach({job.main: [{"line": job.line("work"), "condition": "step == 3 and rank == 0"}, log]})
+        thread = dap.stopped()
+        assert dap.evaluate("step", thread) == "3"
+        assert dap.output("result is 5") == "result is 5\n"
+
+        dap.set_breakpoints(job.main, [{"line": job.line("call"), "hitCondition": "4"}])
+        dap.resume(thread)
+        assert dap.evaluate("step", dap.stopped()) == "7"
+
+        dap.set_breakpoints(job.main, [])
+        dap.request("setFunctionBreakpoints", breakpoints=[{"name": "work"}])
+        dap.resume(thread)
+        assert dap.top(dap.stopped())["name"] == "work"
+
+
+def test_changing_variables_and_jumping(run, python):
+    job = run("loop.py", python, wait=True)
+    with job.client() as dap:
+        dap.attach(job.at("work returns"))
+        thread = dap.stopped()
+        dap.set_breakpoints(job.main, [])
+        dap.request("setExpression", expression="step", value="20", frameId=dap.top(thread)["id"])
+        (target,) = dap.request("gotoTargets", source={"path": str(job.main)}, line=job.line("work"))["targets"]
+        assert dap.step(thread, "goto", targetId=target["id"])["line"] == job.line("work")
+        dap.step(thread)
+        assert dap.evaluate("doubled", thread) == "40"
+        completions = dap.request("completions", frameId=dap.top(thread)["id"], text="doub", column=5)["targets"]
+        assert [completion["label"] for completion in completions] == ["doubled"]
+        assert dap.step(thread, "stepOut")["name"] == "<module>"
+
+
+def test_wait_for_holds_only_the_chosen_rank_before_its_first_line(run, python):
+    job = run("import os  # first\nprint('ran', os.environ['RANK'])\n", python, ranks=2, debug={"waitFor": [1]})
+    job.expect("ran 0")
+    job.await_debug("Waiting", rank=1)
+    socket.create_connection(("127.0.0.1", job.port(1))).close()  # a bare connection is not an attach
+    with job.client(1) as dap:
+        dap.attach(job.at("first"))
+        thread = dap.stopped()
+        assert "ran 1" not in job.output
+        dap.resume(thread)
+        dap.event("terminated")
+    assert job.finish() == 0
+
+
+def test_one_deadline_ends_the_wait_for_every_process_of_a_rank(run, python):
+    script = f"{python} main.py && {python} main.py"
+    job = run("print('ran')\n", command=["sh", "-c", script], wait=True, debug={"waitSeconds": 1})
+    assert job.finish() == 0
+    assert (job.output.count("ran\n"), job.output.count("no debugger came")) == (2, 1)
+
+
+def test_a_second_client_is_refused_and_a_forcing_one_evicts(run):
+    job = run("loop.py")
+    with job.client() as first, job.client() as second:
+        first.attach(job.at("work"))
+        first.stopped()
+        with pytest.raises(DapError, match="rank 0 is taken"):
+            second.attach()
+        second.attach(job.at("after call"), force=True)
+        first.event("terminated")
+        assert second.top(second.stopped())["line"] == job.line("after call")
+
+
+def test_ending_the_program_from_the_editor_is_never_a_success(run, python):
+    job = run("loop.py", command=["sh", "-c", f"{python} main.py; true"])
+    with job.client() as dap:
+        dap.attach(job.at("work"))
+        dap.stopped()
+        dap.disconnect(terminate=True)
+    assert job.finish() == 143
+
+
+def test_the_programs_own_path_and_sitecustomize_keep_working(run, python, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("GREETING = 'own sitecustomize'")
+    (tmp_path / "site/library.py").write_text("GREETING = 'own library'")
+    program = (
+        "import library as l, sitecustomize as s, sys\nprint(l.GREETING, s.GREETING, '_debugjob' in sys.modules)\n"
+    )
+    job = run(program, python, env=[{"name": "PYTHONPATH", "value": str(tmp_path / "site")}])
+    assert job.finish() == 0
+    assert "own library own sitecustomize True" in job.output
+
+
+def test_a_broken_agent_costs_one_warning_and_not_the_job(run, python):
+    job = run("print('ran')\n", command=["env", "-u", "_DEBUGJOB_TIMEOUTS", python, "main.py"])
+    assert job.finish() == 0
+    assert (job.output.count("runs without the debugging agent"), job.output.count("ran\n")) == (1, 1)
+
+
+def test_a_debugger_that_cannot_load_leaves_the_program_running(run, python):
+    job = run("loop.py", command=["env", "_DEBUGJOB_DEBUGPY_DIR=/nowhere", python, "main.py"])
+    job.expect("pid")
+    with job.client() as dap:
+        dap.attach(job.at("work"))
+        dap.output("runs on without a debugger")
+    job.cue("end")
+    assert job.finish() == 0
+
+
+def test_a_python_that_skips_the_agent_is_reported(run, python):
+    job = run("print('ran')\n", command=[python, "-I", "main.py"])
+    assert job.finish() == 0
+    assert "no Python process of rank 0 has loaded the debugging agent" in job.output

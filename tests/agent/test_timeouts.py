@@ -1,0 +1,123 @@
+"""torch's timeouts outlast a pause, and fire when nobody is paused."""
+
+import re
+
+import pytest
+
+from tests.support.jobs import LocalRun, program_text, write_job
+
+WAITS = re.findall(r'^    "(.*)": ', program_text("timeouts.py"), re.MULTILINE)
+FINITE = [wait for wait in WAITS if wait != "timeout=0"]
+
+
+def outcomes(directory, python, mode, paused):
+    file = write_job(directory, "timeouts.py", python, ranks=2, debug={"timeouts": mode, "waitFor": [1] * paused})
+    with LocalRun(file) as job, job.client(1) as dap:
+        if paused:
+            dap.attach(job.at("late"))
+            dap.stopped()
+        job.cue("start")
+        job.expect(r"\[rank 0\] every deadline has passed")
+        if mode != "Extend" and not (paused and mode == "Auto"):
+            job.expect("RESULT", len(FINITE))
+        job.cue("arrive")
+        dap.drop()
+        results = job.expect(r"RESULT (.*?): ([\d.]+) s: (.*)", len(WAITS))
+        return {name: (float(seconds), outcome) for name, seconds, outcome in results}
+
+
+@pytest.fixture(scope="module")
+def paused_under_auto(tmp_path_factory, torch_python):
+    return outcomes(tmp_path_factory.mktemp("timeouts"), torch_python, "Auto", paused=True)
+
+
+@pytest.fixture(scope="module")
+def late_under_auto(tmp_path_factory, torch_python):
+    return outcomes(tmp_path_factory.mktemp("timeouts"), torch_python, "Auto", paused=False)
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_pause_on_another_rank_does_not_count(paused_under_auto, wait):
+    seconds, outcome = paused_under_auto[wait]
+    assert outcome == "passed"
+    assert seconds > 2
+
+
+@pytest.mark.parametrize("wait", FINITE)
+def test_with_nobody_paused_the_timeout_is_raised_in_the_caller(late_under_auto, wait):
+    seconds, outcome = late_under_auto[wait]
+    assert re.match("raised .*(timed out|timeout)", outcome, re.IGNORECASE)
+    assert seconds >= 1.9
+
+
+def test_a_timeout_of_zero_still_means_none(late_under_auto):
+    assert late_under_auto["timeout=0"][1] == "passed"
+
+
+def test_under_extend_no_timeout_fires(tmp_path, torch_python):
+    found = outcomes(tmp_path, torch_python, "Extend", paused=False)
+    assert {wait: outcome for wait, (_, outcome) in found.items()} == dict.fromkeys(WAITS, "passed")
+
+
+def test_under_keep_a_pause_does_count(tmp_path, torch_python):
+    found = outcomes(tmp_path, torch_python, "Keep", paused=True)
+    assert [wait for wait in FINITE if found[wait][1] == "passed"] == []
+
+
+def test_rendezvous_outlasts_a_waiting_rank_and_ends_when_one_never_comes(run, torch_python):
+    program = """
+        import datetime, os, threading, torch, cues
+        import torch.distributed as dist
+        first = os.environ["RANK"] == "0"
+        threading.Timer(5, print, ["the deadline has passed"]).start() if first else breakpoint()
+        dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=3))
+        print("joined")
+        dist.new_group(timeout=datetime.timedelta(seconds=1)) if first else cues.wait("never")
+    """
+    job = run(program, torch_python, ranks=2)
+    job.expect("the deadline has passed")
+    with job.client(1) as dap:
+        dap.attach()
+        dap.resume(dap.stopped())
+    job.expect("joined", 2)
+    assert job.finish() == 1
+    assert "rank 0 exited with code 1: connecting a process group timed out after 1 s" in job.output
+
+
+def test_rpc_results_and_errors_read_the_same_with_and_without_us(tmp_path, torch_python):
+    program = r"""
+        import torch
+        from torch.distributed import rpc
+
+        def fail(kind):
+            raise kind("naïve \\\\n")
+
+        @rpc.functions.async_execution
+        def chained(function, argument):
+            return rpc.rpc_async("only", function, args=(argument,))
+
+        def start(function, argument):
+            return rpc.rpc_async("only", function, args=(argument,))
+
+        rpc.init_rpc("only", rank=0, world_size=1)
+        WAYS = [
+            lambda *call: start(*call).wait(),
+            lambda *call: start(*call).then(lambda done: done.value()).wait(),
+            lambda *call: torch.futures.wait_all([start(*call)]),
+            lambda *call: rpc.rpc_sync("only", chained, args=call),
+            lambda function, argument: rpc.remote("only", function, args=(argument,)).to_here(),
+        ]
+        for way in WAYS:
+            for call in ((abs, -1), (fail, ValueError), (fail, KeyError)):
+                try:
+                    print("RESULT", way(*call))
+                except Exception as error:
+                    print("RESULT", type(error).__name__, ascii(str(error).partition("Error(")[2][:12]))
+        rpc.shutdown()
+    """
+    results = []
+    for enabled in (False, True):
+        with LocalRun(write_job(tmp_path, program, torch_python, debug={"enabled": enabled})) as job:
+            assert job.finish() == 0
+            results.append(job.expect("RESULT .*", 15))
+    assert results[1] == results[0]

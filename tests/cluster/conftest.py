@@ -1,0 +1,47 @@
+"""One cluster for the run, with images built from this checkout, and a fresh namespace for each test.
+
+DEBUGJOB_TEST_CLUSTER=keep uses the cluster that `tests/cluster/testcluster up` started, and leaves it running.
+"""
+
+import os
+import secrets
+import shlex
+
+import pytest
+
+from tests.support.cluster import SYSTEM, TESTCLUSTER, TORCH_IMAGE, Namespace, helm_install, shell
+from tests.support.commands import wait_until
+
+
+@pytest.fixture(scope="session")
+def cluster(_own_surroundings):
+    is_ours = os.environ.get("DEBUGJOB_TEST_CLUSTER") != "keep"
+    assert os.geteuid() == 0, "the test cluster needs root"
+    with pytest.MonkeyPatch.context() as patch:
+        try:
+            if is_ours:
+                shell(TESTCLUSTER, "up")
+            for assignment in shlex.split(shell(TESTCLUSTER, "env").stdout)[1:]:
+                patch.setenv(*assignment.replace("$PATH", os.environ["PATH"]).split("=", 1))
+            for part in ("operator", "sidecar"):
+                shell(TESTCLUSTER, "build", f"debugjob-{part}:0.1.0", "-f", f"images/{part}/Dockerfile", ".")
+            if is_ours or TORCH_IMAGE not in shell(TESTCLUSTER, "exec", "ctr", "-n", "k8s.io", "images", "ls").stdout:
+                shell(TESTCLUSTER, "build", TORCH_IMAGE, "examples/federated")
+            shell("kubectl", "-n", SYSTEM, "delete", "pods", "--all")  # of an earlier build
+            helm_install()
+            yield
+        finally:
+            if is_ours:
+                shell(TESTCLUSTER, "down")
+
+
+@pytest.fixture
+def namespace(cluster):
+    space = Namespace(f"test-{secrets.token_hex(3)}")
+    shell("kubectl", "create", "namespace", space.name)
+    wait_until(lambda: space.items("serviceaccounts"), "the default ServiceAccount")
+    yield space
+    print(space.kubectl("get", "debugjobs,pods,events").stdout[-4000:])
+    print(Namespace(SYSTEM).kubectl("logs", "deployment/debugjob-operator", "--tail=15", check=False).stdout)
+    space.kubectl("delete", "debugjobs,pods", "--all", "--grace-period=1", "--wait=false")
+    shell("kubectl", "delete", "namespace", space.name, "--wait=false")
