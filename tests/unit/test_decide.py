@@ -1,0 +1,158 @@
+"""The reconciler's judgement, against a model cluster in which anything may happen between its steps."""
+
+import dataclasses
+import itertools
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+
+from debugjob.api.load import parse_job
+from debugjob.api.status import JobStatus
+from debugjob.controller.actions import Create, CreatePods, Delete, Stop, TellMasterIp
+from debugjob.controller.decide import decide
+from debugjob.controller.observed import Child, Observed, Pod, essence_of, plural_of
+from debugjob.wire.exits import read_exit
+from tests.support.jobs import job_document
+
+STRANGER = Child("services", "job-rank-9", "stranger", "someone else")
+PICKS = st.integers(0, 7)
+
+
+class ModelCluster(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.uids = map(str, itertools.count())
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.pods, self.supporting = {}, {STRANGER.name: STRANGER}
+        self.spec = {"ranks": 2}
+        self.recreate_the_job()
+
+    @property
+    def job(self):
+        document = job_document(image="image:1", **self.spec)
+        document["metadata"]["uid"] = self.uid
+        return parse_job(document, "test")
+
+    def ours(self):
+        return [pod for pod in self.pods.values() if pod.owner_uid == self.uid]
+
+    def change(self, pick, **changes):
+        if self.pods:
+            pod = list(self.pods.values())[pick % len(self.pods)]
+            if pod.exit is None or "deleting" in changes:
+                self.pods[pod.name] = dataclasses.replace(pod, **changes)
+
+    @rule()
+    def recreate_the_job(self):
+        self.uid, self.status = next(self.uids), JobStatus()
+
+    @rule(ranks=st.integers(1, 3), suspend=st.booleans(), policy=st.sampled_from(["AllRanks", "Federator"]))
+    def edit(self, ranks, suspend, policy):
+        self.spec = {"ranks": ranks, "suspend": suspend, "successPolicy": policy}
+
+    @rule(pick=PICKS)
+    def start_a_pod(self, pick):
+        self.change(pick, scheduled=True, running=True, ip="10.0.0.1")
+
+    @rule(pick=PICKS, code=st.sampled_from([0, 1, 137]))
+    def end_a_pod(self, pick, code):
+        if self.pods:
+            rank = list(self.pods.values())[pick % len(self.pods)].rank
+            self.change(pick, running=False, exit=read_exit(rank, code, self.now.timestamp(), ""))
+
+    @rule(pick=PICKS)
+    def delete_a_pod(self, pick):
+        self.change(pick, deleting=True)
+
+    @rule()
+    def delete_the_services(self):
+        self.supporting = {STRANGER.name: STRANGER}
+
+    @rule()
+    def collect_garbage(self):
+        self.now += timedelta(seconds=2)
+        self.pods = {pod.name: pod for pod in self.ours() if not pod.deleting}
+        self.supporting = {n: c for n, c in self.supporting.items() if c.owner_uid == self.uid or c is STRANGER}
+
+    @rule(survives=st.integers(0, 6))
+    def reconcile_and_crash(self, survives):
+        self.reconcile(survives)
+
+    @rule()
+    def reconcile(self, survives=None):
+        observed = Observed(tuple(self.pods.values()), tuple(self.supporting.values()))
+        decision = decide(self.job, self.status, observed, self.now)
+        if self.status.finished:
+            assert (decision.status.phase, decision.status.attempt) == (self.status.phase, self.status.attempt)
+            assert not any(isinstance(action, CreatePods) for action in decision.actions), "a finished job reran"
+        self.status = decision.status
+        steps = [
+            step
+            for action in decision.actions
+            for step in (
+                [CreatePods((r,), action.attempt) for r in action.ranks] if hasattr(action, "ranks") else [action]
+            )
+        ]
+        for step in steps[:survives]:
+            self.perform(step)
+        return steps
+
+    def perform(self, action):
+        match action:
+            case CreatePods((rank,), attempt):
+                name = f"job-rank-{rank}"
+                assert name not in self.pods, "two pods for one rank"
+                self.pods[name] = Pod("pods", name, next(self.uids), self.uid, rank=rank, attempt=attempt)
+            case Create(manifest):
+                name = manifest["metadata"]["name"]
+                child = Child(plural_of(manifest), name, next(self.uids), self.uid, essence=essence_of(manifest))
+                self.supporting.setdefault(name, child)
+            case Delete(child) | Stop(child) | TellMasterIp(child):
+                assert child.owner_uid == self.uid, "it touched what is not its own"
+                if child.plural != "pods":
+                    del self.supporting[child.name]
+                elif isinstance(action, Delete):
+                    self.pods[child.name] = dataclasses.replace(child, deleting=True)
+                elif isinstance(action, Stop):
+                    self.pods[child.name] = dataclasses.replace(child, stopping=True)
+
+    @invariant()
+    def attempts_never_mix(self):
+        assert len({pod.attempt for pod in self.ours()}) <= 1
+
+    def teardown(self):
+        """Left alone, it comes to rest with a status that is true."""
+        for _ in range(6):
+            self.collect_garbage()
+            self.reconcile()
+        rested = self.status
+        assert (self.reconcile(), self.status) == ([], rested)
+        if rested.finished:
+            assert all(pod.exit or pod.stopping for pod in self.ours())
+            needed = rested.ranks if rested.message.startswith("every") else rested.ranks[:1]
+            assert rested.phase == "Failed" or all(rank.exit_code == 0 for rank in needed)
+        elif self.job.spec.suspend:
+            assert (rested.phase, self.ours()) == ("Suspended", [])
+        else:
+            assert {rank.rank for rank in rested.ranks if not rank.has_ended} <= {pod.rank for pod in self.ours()}
+            assert rested.running == sum(pod.running for pod in self.ours())
+            assert len(self.supporting) == self.job.spec.world_size + 1
+
+
+TestModelCluster = ModelCluster.TestCase
+TestModelCluster.settings = settings(max_examples=150, stateful_step_count=30)
+
+
+def test_a_failure_waits_for_a_rank_that_holds_an_exception():
+    cluster = ModelCluster()
+    cluster.reconcile()
+    cluster.start_a_pod(1)
+    cluster.end_a_pod(0, 1)
+    pods = tuple(cluster.pods.values())
+    status = decide(cluster.job, cluster.status, Observed(pods), cluster.now).status
+    later = cluster.now + timedelta(minutes=1)
+    for state, is_finished in (("Holding", False), ("Detached", True)):
+        observed = Observed(pods, debug_states={pods[1].uid: state})
+        assert decide(cluster.job, status, observed, later).status.finished == is_finished

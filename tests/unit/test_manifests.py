@@ -1,0 +1,85 @@
+"""What a job expands into."""
+
+import json
+
+import pytest
+import yaml
+
+from debugjob.api.load import parse_job
+from debugjob.manifests.injection import SidecarConfig
+from debugjob.manifests.job import all_objects
+from debugjob.plan.expand import expand
+from tests.support.commands import ROOT, debugjob
+from tests.support.jobs import job_document
+
+
+def pods(**spec):
+    objects = all_objects(parse_job(job_document(image="image:1", ranks=2, **spec), "test"), SidecarConfig())
+    return [manifest["spec"] for manifest in objects if manifest["kind"] == "Pod"]
+
+
+def environment(pod):
+    return {e["name"]: e.get("value") for e in pod["containers"][0]["env"] if not e["name"].startswith("_")}
+
+
+def test_a_clients_environment():
+    assert environment(pods()[1]) == {
+        "RANK": "1",
+        "WORLD_SIZE": "2",
+        "MASTER_ADDR": "job-rank-0",
+        "MASTER_PORT": "29500",
+        "NODE_RANK": "1",
+        "PET_NNODES": "2",
+        "PET_NODE_RANK": "1",
+        "PET_NPROC_PER_NODE": "1",
+        "PET_MASTER_ADDR": "job-rank-0",
+        "PET_MASTER_PORT": "29500",
+        "PYTHONUNBUFFERED": "1",
+        "LOCAL_RANK": "0",
+        "LOCAL_WORLD_SIZE": "1",
+        "DEBUGJOB_ROLE": "client",
+        "DEBUGJOB_CLIENT_INDEX": "0",
+        "DEBUGJOB_CLIENT_COUNT": "1",
+    }
+
+
+def test_with_several_workers_a_pod_no_local_rank_is_set():
+    found = environment(pods(processesPerPod=4)[0])
+    assert (found["PET_NPROC_PER_NODE"], "LOCAL_RANK" in found) == ("4", False)
+
+
+def test_a_role_overrides_the_job_which_overrides_us():
+    env = [{"name": "MASTER_PORT", "value": "1"}, {"name": "A", "value": "job"}]
+    federator, client = pods(env=env, args=["a"], clients={"env": [{"name": "A", "value": "own"}], "args": []})
+    assert [(environment(pod)["MASTER_PORT"], environment(pod)["A"]) for pod in (federator, client)] == [
+        ("1", "job"),
+        ("1", "own"),
+    ]
+    assert [pod["containers"][0].get("args") for pod in (federator, client)] == [["a"], None]
+
+
+def test_a_template_adds_to_the_pod_but_probes_that_kill_are_left_out_while_debugging():
+    probes = dict.fromkeys(("livenessProbe", "startupProbe", "readinessProbe"), {"exec": {"command": ["true"]}})  # noqa: RUF024
+    template = {"spec": {"tolerations": [{"key": "gpu"}], "containers": [{"name": "main", **probes}]}}
+    debugged, plain = (pods(podTemplate=template, debug={"enabled": enabled})[0] for enabled in (True, False))
+    assert debugged["tolerations"] == [{"key": "gpu"}]
+    assert debugged["containers"][0].keys() & probes.keys() == {"readinessProbe"}
+    assert plain["containers"][0].keys() >= probes.keys()
+
+
+@pytest.mark.parametrize(
+    ("text", "expanded"),
+    [("$(A)-$(A)", "1-1"), ("$$(A)", "$(A)"), ("$(B)", "$(B)"), ("$A $(", "$A $("), ("$$$(A)", "$1")],
+)
+def test_variables_expand_as_the_kubelet_expands_them(text, expanded):
+    assert expand(text, {"A": "1"}) == expanded
+
+
+def test_render_prints_the_same_objects_as_yaml_or_json():
+    file = ROOT / "examples/ddp/debugjob.yaml"
+    objects = list(yaml.safe_load_all(debugjob("render", file, "-n", "team").stdout))
+    assert json.loads(debugjob("-n", "team", "render", file, "-o", "json").stdout)["items"] == objects
+    assert [(manifest["kind"], manifest["metadata"]["name"]) for manifest in objects] == [
+        (kind, f"ddp-rank-{rank}") for kind in ("Service", "Pod") for rank in range(4)
+    ]
+    assert {manifest["metadata"]["namespace"] for manifest in objects} == {"team"}

@@ -1,0 +1,96 @@
+"""Framing, rank lists, exits and pauses."""
+
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from debugjob.sidecar.pauses import paused_within
+from debugjob.wire.exits import first_cause, read_exit
+from debugjob.wire.framing import Decoder, FramingError, encode
+from debugjob.wire.ranks import format_ranks, parse_ranks
+from debugjob.wire.state import StateReport
+from debugjob.wire.text import LineSplitter, printable
+
+MESSAGES = st.lists(st.dictionaries(st.text(), st.text() | st.integers()), max_size=5)
+
+
+def pieces(data, cuts):
+    edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
+    return [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+
+
+@given(MESSAGES, st.lists(st.integers(0)))
+def test_messages_survive_being_cut_anywhere(messages, cuts):
+    decoder = Decoder()
+    assert [m for piece in pieces(b"".join(map(encode, messages)), cuts) for m in decoder.feed(piece)] == messages
+
+
+@given(st.sampled_from([b"", b"Content-Length: ", b"Content-Length: 4\r\n\r\n"]), st.binary(max_size=300))
+def test_any_bytes_give_messages_or_a_framing_error(start, rest):
+    with contextlib.suppress(FramingError):
+        assert all(isinstance(message, dict) for message in Decoder().feed(start + rest))
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}", "speaks only"),
+        (b"G", "speaks only"),
+        (b"Content-Length: -1\r\n\r\n", "speaks only"),
+        (b"Content-Length: 2" + b" " * 300, "speaks only"),
+        (b"Content-Length: 16777217\r\n\r\n", "limit of 16 MiB"),
+        (b"Content-Length: 100000\r\n\r\n" + b"[" * 100000, "not a JSON object"),
+    ],
+    ids=["HTTP", "first byte", "negative", "endless header", "too large", "too deep"],
+)
+def test_what_is_not_dap_is_refused_at_once(data, words):
+    with pytest.raises(FramingError, match=words):
+        Decoder().feed(data)
+
+
+@given(st.frozensets(st.integers(0, 200), min_size=1))
+def test_ranks_read_back_as_written(ranks):
+    assert parse_ranks(format_ranks(ranks)) == ranks
+
+
+@pytest.mark.parametrize("text", ["", "a", "3-1", "-1", "1,,2", "0-999999999", "٣"])
+def test_bad_ranks_are_refused(text):
+    with pytest.raises(ValueError, match="write them like 0,2-5"):
+        parse_ranks(text)
+
+
+def test_the_first_cause_is_the_earliest_death_that_is_no_echo():
+    def death(rank, **note):
+        return read_exit(rank, 1, 100.0, json.dumps(note))
+
+    victim = death(0, at=1.0, error="RuntimeError: Connection closed by peer", lostPeer=True)
+    culprit, later = death(2, at=1.1, error="KeyError: 1", lostPeer=False), death(1, at=1.2, signal=0)
+    assert first_cause([victim, later, culprit]).message == "exited with code 1: KeyError: 1"
+
+
+@given(st.text() | st.fixed_dictionaries({"at": st.floats() | st.text(), "signal": st.floats()}).map(json.dumps))
+def test_any_termination_message_gives_an_exit(notes):
+    assert read_exit(0, 1, 0.0, notes).code == 1
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=4), max_size=4), st.integers(0, 30)
+)
+def test_overlapping_pauses_count_once(ranks, seconds):
+    reports = [StateReport("Paused", tuple((max(pair), min(pair)) for pair in pauses)) for pauses in ranks]
+    covered = {s for report in reports for began, ended in report.pauses for s in range(ended, began) if s < seconds}
+    assert paused_within(seconds, [StateReport.decode(report.encode()) for report in reports]) == len(covered)
+
+
+@given(st.text())
+def test_printable_text_cannot_drive_a_terminal(text):
+    assert not set(printable(f"\x1b]0;{text}\x07\x9b")) & set("\x1b\x07\x9b\r\x08")
+
+
+@given(st.lists(st.text("ab é"), max_size=5), st.lists(st.integers(0)))
+def test_lines_survive_being_cut_anywhere(lines, cuts):
+    splitter, data = LineSplitter(), "".join(f"{line}\r\n" for line in lines).encode()
+    assert [line for piece in pieces(data, cuts) for line in splitter.feed(piece, 5.0)] == lines
