@@ -236,7 +236,8 @@ def test_launch_creates_the_job_and_deletes_it_on_quit(namespace, tmp_path):
 
 def test_any_uid_a_read_only_root_and_the_images_own_path(namespace, tmp_path):
     (tmp_path / "Dockerfile").write_text(
-        f"FROM {PLAIN_IMAGE}\nRUN python -m venv --without-pip /venv && mkdir /own && echo 'OWN = 1' >/own/sitecustomize.py\n"
+        f"FROM {PLAIN_IMAGE}\nRUN python -m venv --without-pip /venv\n"
+        "RUN mkdir /own && echo 'OWN = 1' >/own/sitecustomize.py\n"
         "ENV PYTHONPATH=/own PATH=/venv/bin\n"
     )
     shell(TESTCLUSTER, "build", "own-path:1", tmp_path)

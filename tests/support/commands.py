@@ -57,6 +57,8 @@ def debugjob(*arguments, code=0, **options):
 class Running:
     """A command in the background."""
 
+    is_quiet = False
+
     def __init__(self, command, **options):
         self.output = ""
         self.process = subprocess.Popen(
@@ -81,7 +83,8 @@ class Running:
                 self.process.wait(3)
             except subprocess.TimeoutExpired:
                 continue
-        print(self.output[-6000:])
+        if error or not self.is_quiet:
+            print(self.output[-6000:])
 
     def expect(self, pattern, count=1):
         """The matches, once there are `count` of them."""

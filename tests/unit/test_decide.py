@@ -76,11 +76,10 @@ class ModelCluster(RuleBasedStateMachine):
         self.pods = {pod.name: pod for pod in self.ours() if not pod.deleting}
         self.supporting = {n: c for n, c in self.supporting.items() if c.owner_uid == self.uid or c is STRANGER}
 
-    @rule(survives=st.integers(0, 6))
-    def reconcile_and_crash(self, survives):
+    @rule(survives=st.none() | st.integers(0, 6))
+    def reconcile_and_perhaps_crash(self, survives):
         self.reconcile(survives)
 
-    @rule()
     def reconcile(self, survives=None):
         observed = Observed(tuple(self.pods.values()), tuple(self.supporting.values()))
         decision = decide(self.job, self.status, observed, self.now)

@@ -1,0 +1,95 @@
+"""What the agent costs, beside a plain run and stock `debugpy --listen`."""
+
+import contextlib
+import json
+import os
+import random
+import socket
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from debugjob.api.load import parse_job
+from debugjob.plan.debugging import debug_environment
+from tests.support.commands import ROOT, Running, free_port, line_of, wait_until
+from tests.support.dap import Client
+from tests.support.jobs import LocalRun, job_document, write_job
+
+from .measuring import PROGRAMS, scratch, seconds, table
+
+VARIANTS = ("plain", "plain again", "never attached", "after detach", "attached", "stock listening", "stock attached")
+WORKLOADS = ("calls", "training", "empty_rpcs")
+PROCESSES, ROUNDS = 3, 25
+
+
+def start(stack, root, variant, program, *arguments):
+    """Returns the program's path, and a function that gives its debug port."""
+    directory, port = Path(tempfile.mkdtemp(dir=root)), free_port()
+    stock = ["-Xfrozen_modules=off", "-m", "debugpy", "--listen", f"127.0.0.1:{port}"] * variant.startswith("stock")
+    is_ours = not variant.startswith(("plain", "stock"))
+    command = [sys.executable, *stock, "main.py", *arguments, str(directory / "store")]
+    job = LocalRun(write_job(directory, program, command=command, debug={"enabled": is_ours}))
+    return stack.enter_context(job), job.port if is_ours else lambda: port
+
+
+def steady_state(root):
+    server = socket.create_server(str(root / "driver"), family=socket.AF_UNIX)
+    samples = {(variant, workload): [] for variant in VARIANTS for workload in WORKLOADS}
+    for _ in range(PROCESSES):  # two processes of one program differ by a percent or two
+        with contextlib.ExitStack() as stack:
+            links = {}
+            for variant in VARIANTS:
+                job, port = start(stack, root, variant, (PROGRAMS / "workloads.py").read_text(), str(root / "driver"))
+                links[variant] = stack.enter_context(server.accept()[0])
+                if variant in ("attached", "stock attached", "after detach"):
+                    dap = Client.connect(port()).attach({job.main: [line_of(job.main, "never")]})
+                    dap.disconnect() if variant == "after detach" else stack.callback(dap.drop)
+            for _ in range(ROUNDS):
+                for variant, workload in random.sample(list(samples), len(samples)):
+                    links[variant].sendall(workload.encode())
+                    samples[variant, workload].append(float(links[variant].recv(100)))
+    typical = {key: statistics.median(times) for key, times in samples.items()}
+    rows = [[v, *(f"{typical[v, w] / typical['plain', w]:.3f}" for w in WORKLOADS)] for v in VARIANTS]
+    table(
+        ["CPU time against plain", *WORKLOADS],
+        [*rows, ["plain, ms", *(f"{1000 * typical['plain', w]:.1f}" for w in WORKLOADS)]],
+    )
+
+
+def start_up(root):
+    with contextlib.ExitStack() as stack:
+        job, _ = start(stack, root, "agent", (PROGRAMS / "startup.py").read_text())
+        job.finish(600)
+    results = json.loads(job.expect(r"\] (\{.*)")[0])
+    rows = [[label, name, f"{ms:.1f}", f"{mb:.1f}"] for label, row in results.items() for name, (ms, mb) in row.items()]
+    table(["start-up", "", "ms", "MB"], rows)
+
+
+def first_attach(root):
+    samples = {"agent": [], "stock": []}
+    for variant in [*samples] * 5:
+        with contextlib.ExitStack() as stack:
+            job, port = start(stack, root, variant, "loop.py")
+            job.expect("pid")
+            dap = Client.connect(port())
+            samples[variant].append(seconds(lambda dap=dap, job=job: dap.attach(job.at("work")).stopped()))
+            dap.drop()
+    table(["first attach to first stop", "ms"], [[v, f"{1000 * statistics.median(s):.0f}"] for v, s in samples.items()])
+
+
+def idle_sidecar(root):
+    settings = debug_environment(parse_job(job_document(), "benchmark"), 0, str(root), "")
+    command = [sys.executable, "-S", "-m", "debugjob.sidecar", free_port(), "127.0.0.1", free_port(), "{rank}", 1]
+    with Running(command, env={**os.environ, **settings, "PYTHONPATH": str(ROOT / "operator")}) as sidecar:
+        wait_until((root / "agent.sock").exists)
+        print(f"idle sidecar: {psutil.Process(sidecar.process.pid).memory_info().rss / 1e6:.1f} MB resident")
+
+
+if __name__ == "__main__":
+    with scratch() as directory:
+        for part in (steady_state, start_up, first_attach, idle_sidecar):
+            if part.__name__ in sys.argv or len(sys.argv) == 1:
+                part(directory)

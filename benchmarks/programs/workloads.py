@@ -1,0 +1,52 @@
+"""Runs short bursts of work on request, and answers with the CPU time that each took."""
+
+import socket
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch.distributed import rpc
+
+dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}-group", rank=0, world_size=1)
+options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{sys.argv[2]}-rpc", num_worker_threads=2)
+rpc.init_rpc("only", rank=0, world_size=1, rpc_backend_options=options)
+layers = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
+model = torch.nn.parallel.DistributedDataParallel(layers)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+data = torch.utils.data.TensorDataset(torch.rand(640, 64), torch.randint(10, (640,)))
+
+
+def add(first, second):
+    return first + second
+
+
+def calls():
+    for number in range(200_000):
+        add(number, 1)
+
+
+def training():
+    for batch, targets in torch.utils.data.DataLoader(data, batch_size=32):
+        loss = torch.nn.functional.cross_entropy(model(batch), targets)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        dist.all_reduce(loss.detach())
+
+
+def empty_rpcs():
+    for _ in range(100):
+        rpc.rpc_sync("only", add, args=(1, 2))
+
+
+def never():
+    pass  # never
+
+
+with socket.socket(socket.AF_UNIX) as driver:
+    driver.connect(sys.argv[1])
+    while name := driver.recv(100).decode():
+        began = time.process_time()
+        globals()[name]()
+        driver.sendall(str(time.process_time() - began).encode())
