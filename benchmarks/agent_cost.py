@@ -22,7 +22,7 @@ from .measuring import PROGRAMS, scratch, seconds, table
 
 VARIANTS = ("plain", "plain again", "never attached", "after detach", "attached", "stock listening", "stock attached")
 WORKLOADS = ("calls", "training", "empty_rpcs")
-PROCESSES, ROUNDS = 3, 25
+PROCESSES, ROUNDS = 3, 20
 
 
 def start(stack, root, variant, program, *arguments):
@@ -37,10 +37,10 @@ def start(stack, root, variant, program, *arguments):
 
 def steady_state(root):
     server = socket.create_server(str(root / "driver"), family=socket.AF_UNIX)
-    samples = {(variant, workload): [] for variant in VARIANTS for workload in WORKLOADS}
+    best = {(variant, workload): [] for variant in VARIANTS for workload in WORKLOADS}
     for _ in range(PROCESSES):  # two processes of one program differ by a percent or two
         with contextlib.ExitStack() as stack:
-            links = {}
+            links, samples = {}, {key: [] for key in best}
             for variant in VARIANTS:
                 job, port = start(stack, root, variant, (PROGRAMS / "workloads.py").read_text(), str(root / "driver"))
                 links[variant] = stack.enter_context(server.accept()[0])
@@ -51,7 +51,9 @@ def steady_state(root):
                 for variant, workload in random.sample(list(samples), len(samples)):
                     links[variant].sendall(workload.encode())
                     samples[variant, workload].append(float(links[variant].recv(100)))
-    typical = {key: statistics.median(times) for key, times in samples.items()}
+            for key, times in samples.items():  # noise only ever adds
+                best[key].append(statistics.mean(sorted(times)[:3]))
+    typical = {key: min(times) for key, times in best.items()}
     rows = [[v, *(f"{typical[v, w] / typical['plain', w]:.3f}" for w in WORKLOADS)] for v in VARIANTS]
     table(
         ["CPU time against plain", *WORKLOADS],

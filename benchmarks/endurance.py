@@ -35,7 +35,8 @@ def disturb(job, chance):
 def footprint(processes):
     time.sleep(2)
     return [
-        f"{min(p.num_threads() for _ in range(200))} / {min(p.num_fds() for _ in range(200))} / {p.memory_info().rss / 1e6:.1f}"
+        f"{min(p.num_threads() for _ in range(900))} / {min(p.num_fds() for _ in range(900))} / "
+        f"{p.memory_info().rss / 1e6:.1f}"
         for p in processes
     ]
 

@@ -18,20 +18,25 @@ hypothesis.settings.load_profile("seeded")
 PYTHONS = [sys.executable, *filter(None, os.environ.get("DEBUGJOB_TEST_PYTHONS", "").split(os.pathsep))]
 
 
+SUITES = ("cluster", "long")
+
+
 def pytest_addoption(parser):
-    parser.addoption("--cluster", action="store_true", help="run the cluster tests, and only those")
+    for suite in SUITES:
+        parser.addoption(f"--{suite}", action="store_true", help=f"run the {suite} tests instead of the usual ones")
 
 
 def pytest_collection_modifyitems(config, items):
-    wanted = config.getoption("--cluster")
-    left_out = [item for item in items if bool(item.get_closest_marker("cluster")) != wanted]
+    wanted = {suite for suite in SUITES if config.getoption(suite)} or {None}
+    left_out = [item for item in items if next(filter(item.get_closest_marker, SUITES), None) not in wanted]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if not config.getoption("--cluster"):
-        terminalreporter.write_line("The cluster tests were left out. To run them: sudo scripts/test --cluster")
+    if not any(map(config.getoption, SUITES)):
+        terminalreporter.write_line("The cluster tests were left out. To run them, as root: scripts/test --cluster")
+        terminalreporter.write_line("So were the long ones: scripts/test --long")
 
 
 @functools.cache

@@ -5,8 +5,8 @@ COPY pyproject.toml /tmp/
 RUN pip install --no-cache-dir --no-compile --target /tmp/site "$(grep -o 'debugpy==[0-9.]*' /tmp/pyproject.toml)" \
     && mkdir /tools && mv /tmp/site/debugpy /tools/ \
     && find /tools -type f \( -name '*.c' -o -name '*.cpp' -o -name '*.pyx' -o -name '*.pxd' \) -delete
-COPY images/sidecar/launch.c /tmp/
-RUN gcc -static -Os -s -Wall -Wextra -Werror -o /tools/launch /tmp/launch.c
+COPY images/sidecar/launch.c images/sidecar/fill.c /tmp/
+RUN for tool in launch fill; do gcc -static -Os -s -Wall -Wextra -Werror -o /tools/$tool /tmp/$tool.c || exit; done
 COPY operator/debugjob /tools/debugjob
 # Bytecode that stays valid when copied. Other Python versions add theirs in the pod, under any UID.
 RUN python -m compileall -q --invalidation-mode unchecked-hash -s /tools -p /.debugjob/tools /tools \

@@ -2,26 +2,32 @@
  *
  * It is static, so it needs nothing of the image. It is not a shell script, because a shell makes its background
  * children ignore SIGINT and drops variables whose names it dislikes. It passes signals and the exit code on,
- * reaps orphans, and notes the exact time and manner of a death (see debugjob/wire/exits.py).
+ * reaps orphans, and notes the exact time and manner of an end (see debugjob/wire/exits.py).
+ *
+ * It also obeys the sidecar (see debugjob/sidecar/launcher.py), which rings a FIFO and leaves an order as a file:
+ * `halt` the command, `start` it, or `list` the processes.
  */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #define BOOT "/.debugjob/tools/debugjob/agent/boot"
-#define ENDED_MARKER "/.debugjob/run/ended"
-#define REGISTERED_MARKER "/.debugjob/run/registered"
+#define RUN "/.debugjob/run/"
 #define HOSTS "/.debugjob/hosts" /* mounted as /etc/hosts too */
 #define MASTER_IP "/.debugjob-pod/master-ip"
 #define MASTER_WAIT_SECONDS 60
 #define AGENT_WAIT_SECONDS 30
+#define START_WAIT_SECONDS 300
 
 static const struct timespec TICK = {0, 20 * 1000 * 1000};
 static const struct timespec SLOW_TICK = {1, 0};
@@ -72,7 +78,7 @@ static void run(char **command, const sigset_t *mask) {
 }
 
 static void check_for_agent(void) {
-    if (access(REGISTERED_MARKER, F_OK) != 0)
+    if (access(RUN "registered", F_OK) != 0)
         fprintf(stderr, "debugjob: no Python process has loaded the debugging agent. It needs Python 3.9 or newer, "
                         "run without -I, -E or -S, by a command that keeps PYTHONPATH.\n");
 }
@@ -80,9 +86,9 @@ static void check_for_agent(void) {
 static int finish(int status) {
     int killer = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     int code = killer ? 128 + killer : WEXITSTATUS(status);
-    if (code == 0 && access(ENDED_MARKER, F_OK) == 0) code = 128 + SIGTERM;
+    if (code == 0 && access(RUN "ended", F_OK) == 0) code = 128 + SIGTERM;
     const char *path = getenv("_DEBUGJOB_EXIT_NOTES");
-    FILE *notes = code && path ? fopen(path, "a") : NULL;
+    FILE *notes = path ? fopen(path, "a") : NULL;
     if (notes) {
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
@@ -90,6 +96,70 @@ static int finish(int status) {
         fclose(notes);
     }
     return code;
+}
+
+static int exists(const char *path) { return access(path, F_OK) == 0; }
+
+/* Calls `visit` with each process's line of /proc/PID/stat. */
+static void for_each_process(void (*visit)(const char *status, void *context), void *context) {
+    glob_t found;
+    if (glob("/proc/[0-9]*/stat", 0, NULL, &found) != 0) return;
+    for (size_t index = 0; index < found.gl_pathc; index++) {
+        char status[1024];
+        FILE *file = fopen(found.gl_pathv[index], "r");
+        if (file && fgets(status, sizeof status, file)) visit(status, context);
+        if (file) fclose(file);
+    }
+    globfree(&found);
+}
+
+static void print_status(const char *status, void *file) { fputs(status, file); }
+
+static void kill_if_child(const char *status, void *unused) {
+    (void)unused;
+    const char *after_name = strrchr(status, ')');
+    int parent;
+    if (after_name && sscanf(after_name, ") %*c %d", &parent) == 1 && parent == getpid()) kill(atoi(status), SIGKILL);
+}
+
+/* Each killed process's children become ours, until none is left. */
+static void kill_descendants(void) {
+    do {
+        for_each_process(kill_if_child, NULL);
+    } while (waitpid(-1, NULL, 0) > 0);
+}
+
+static void list_processes(void) {
+    FILE *file = fopen(RUN "processes", "w");
+    if (file) {
+        for_each_process(print_status, file);
+        fchmod(fileno(file), 0644);
+        fclose(file);
+    }
+}
+
+/* The sidecar may be unable to signal us, but its writing to this FIFO has the kernel send SIGIO. */
+static int open_bell(void) {
+    mkfifo(RUN "launcher.bell", 0600);
+    int bell = open(RUN "launcher.bell", O_RDWR | O_CLOEXEC);
+    fchmod(bell, 0622);
+    fcntl(bell, F_SETOWN, getpid());
+    fcntl(bell, F_SETFL, O_ASYNC | O_NONBLOCK);
+    return bell;
+}
+
+static pid_t start(char **command, const sigset_t *mask) {
+    unlink(RUN "start");
+    unlink(RUN "restarting");
+    const char *notes = getenv("_DEBUGJOB_EXIT_NOTES");
+    if (notes) close(open(notes, O_WRONLY | O_TRUNC));
+    pid_t child = fork();
+    if (child < 0) {
+        perror("debugjob: fork");
+        exit(126);
+    }
+    if (child == 0) run(command, mask);
+    return child;
 }
 
 int main(int count, char **arguments) {
@@ -101,29 +171,50 @@ int main(int count, char **arguments) {
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &original);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* we are not process 1 in a pod that shares its process namespace */
+    int bell = open_bell(), pinned = await_master();
 
-    int pinned = await_master();
-    pid_t child = fork();
-    if (child < 0) {
-        perror("debugjob: fork");
-        return 126;
+    pid_t child = 0; /* 0 while the command is halted */
+    time_t check_at = 0, start_at = 0;
+    if (getenv("_DEBUGJOB_AWAIT_SOURCE") && !exists(RUN "start")) {
+        fprintf(stderr, "debugjob: waiting up to %d s for source from debugjob up or restart\n", START_WAIT_SECONDS);
+        start_at = time(NULL) + START_WAIT_SECONDS;
     }
-    if (child == 0) run(arguments + 1, &original);
-
-    time_t check_at = time(NULL) + AGENT_WAIT_SECONDS;
     for (;;) {
-        int received = pinned && !check_at ? sigwaitinfo(&all, NULL) : sigtimedwait(&all, NULL, &SLOW_TICK);
-        pinned = pinned || pin_master();
+        if (exists(RUN "halt")) {
+            kill_descendants();
+            child = check_at = 0;
+            start_at = time(NULL) + START_WAIT_SECONDS;
+            unlink(RUN "start");
+            unlink(RUN "halt");
+        }
+        if (exists(RUN "list")) {
+            list_processes();
+            unlink(RUN "list");
+        }
+        if (!child && (exists(RUN "start") || time(NULL) >= start_at)) {
+            if (start_at && !exists(RUN "start")) fprintf(stderr, "debugjob: no source came; running what is there\n");
+            child = start(arguments + 1, &original);
+            check_at = time(NULL) + AGENT_WAIT_SECONDS;
+        }
         if (check_at && time(NULL) >= check_at) {
             check_for_agent();
             check_at = 0;
         }
-        if (received > 0 && received != SIGCHLD) kill(child, received);
+
+        int received = pinned && child && !check_at ? sigwaitinfo(&all, NULL) : sigtimedwait(&all, NULL, &SLOW_TICK);
+        pinned = pinned || pin_master();
+        for (char rung[64]; received == SIGIO && read(bell, rung, sizeof rung) > 0;) {}
+        if (!child && (received == SIGTERM || received == SIGINT)) return 128 + received;
+        if (child && received > 0 && received != SIGCHLD && received != SIGIO) kill(child, received);
         int status;
-        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
-            if (ended == child) {
+        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+            if (ended != child) continue;
+            if (!exists(RUN "restarting")) {
                 if (check_at) check_for_agent();
                 return finish(status);
             }
+            child = check_at = 0; /* it has lost a peer that was halted first */
+            start_at = time(NULL) + START_WAIT_SECONDS;
+        }
     }
 }

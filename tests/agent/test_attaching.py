@@ -37,6 +37,17 @@ def test_attach_stop_detach_drop_and_attach_again(run, python, env):
     assert job.finish() == 0
 
 
+def test_a_client_that_comes_right_after_another_gets_its_stop_in_a_running_frame(run, python):
+    job = run("import time\nwhile True:\n    time.sleep(0.05)\n    pass  # stop\n", python)
+    for _ in range(8):
+        with job.client() as dap:
+            dap.send("attach")
+            dap.send("setBreakpoints", source={"path": str(job.main)}, breakpoints=[{"line": job.line("stop")}])
+            dap.send("configurationDone")
+            assert dap.top(dap.stopped())["line"] == job.line("stop")
+            dap.disconnect()
+
+
 def test_conditions_hit_counts_logpoints_and_function_breakpoints(run, python):
     job = run("loop.py", python, wait=True)
     with job.client() as dap:

@@ -78,5 +78,9 @@ class LocalRun(Running):
         self.port()
         return json.loads(debugjob("status", "--local", self.name, "-o", "json").stdout)["status"]
 
+    def why(self, *flags):
+        self.port()
+        return json.loads(debugjob("why", "--local", self.name, "-o", "json", *flags).stdout)
+
     def await_debug(self, state, rank=0):
         wait_until(lambda: self.status()["ranks"][rank].get("debug") == state, f"rank {rank} to be {state}")

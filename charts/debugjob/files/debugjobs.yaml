@@ -722,6 +722,12 @@ spec:
                     maximum: 86400
                     minimum: 1
                     type: integer
+                  stallSeconds:
+                    default: 60
+                    description: After this long without progress on any rank, the job gets the condition Stalled.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
                   timeouts:
                     default: Auto
                     description: 'Auto: time while any rank is paused does not count against torch''s timeouts. Extend: they
@@ -734,10 +740,24 @@ spec:
                 type: object
                 default: {}
                 description: How ranks are debugged.
+              sync:
+                properties:
+                  path:
+                    description: 'The container directory that `debugjob up` lays local source over: a writable volume, filled
+                      from the image.'
+                    maxLength: 1024
+                    pattern: ^(/[.]?[^/.][^/]*)+/?$
+                    type: string
+                required:
+                - path
+                type: object
+                description: Where local source goes, so that an edit needs no new image.
             type: object
             x-kubernetes-validations:
             - message: 'image is required: set spec.image, or both spec.federator.image and spec.clients.image'
               rule: has(self.image) || (has(self.federator.image) && (self.clients.replicas == 0 || has(self.clients.image)))
+            - message: 'sync needs the sidecar: remove it, or set debug.enabled: true'
+              rule: '!has(self.sync) || self.debug.enabled'
             - message: 'command is required: set spec.command, or both spec.federator.command and spec.clients.command'
               rule: has(self.command) || (has(self.federator.command) && (self.clients.replicas == 0 || has(self.clients.command)))
             - message: 'debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas'
@@ -777,7 +797,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Running, Suspended, FailureTarget, Complete or Failed.
+                      description: Running, Stalled, Suspended, FailureTarget, Complete or Failed.
                       type: string
                     status:
                       description: Whether the condition holds.

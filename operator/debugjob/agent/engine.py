@@ -12,6 +12,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -95,6 +96,16 @@ def _forget_frames() -> None:
             frame.f_trace, frame = None, frame.f_back
 
 
+def _await_resumption(database: Any, stopped: list[threading.Thread]) -> None:
+    """A thread that left its stop later would put this session's trace function over the next session's."""
+    for wake_up in list(database._thread_events.values()):
+        wake_up.set()
+    deadline = time.monotonic() + 1
+    inside = [set_additional_thread_info(thread) for thread in stopped]
+    while time.monotonic() < deadline and any(info.is_in_wait_loop or info.is_tracing for info in inside):
+        time.sleep(0.001)
+
+
 class Engine:
     def __init__(self, descriptor: int, agent: Agent) -> None:
         self._agent = agent
@@ -146,7 +157,9 @@ class Engine:
         database.reader.join(2)
         PyDevdAPI().set_function_breakpoints(database, [])
         database.enable_output_redirection(False, False)
+        stopped = [thread for thread in threads.visible() if set_additional_thread_info(thread).is_in_wait_loop]
         PyDevdAPI().request_disconnect(database, resume_threads=True)
+        _await_resumption(database, stopped)
         database.writer = _NoWriter()
         database.dispose_and_kill_all_pydevd_threads(wait=False)
         for thread in list(database.created_pydb_daemon_threads):

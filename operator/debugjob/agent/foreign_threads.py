@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..wire.sources import is_library
 from . import process
+from .identity import identity
+
+entries = [0]  # how often torch has called Python: a sign of progress
 
 
 def _entering(purpose: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def entered(*arguments: Any, **options: Any) -> Any:
+        entries[0] += 1
         engine = process.current.engine
         if engine is not None:
             engine.enter_foreign_thread(purpose)
@@ -64,6 +70,31 @@ def follow_rpc(internal: Any) -> None:
     internal.RemoteException.__init__ = keep  # it is a named tuple, made in __new__
 
 
+def _announce_rank() -> None:
+    agent = process.current
+    with contextlib.suppress(ValueError, RuntimeError, LookupError):
+        me = identity()
+        if not hasattr(sys.exit, "__wrapped__"):
+            agent.link.send("identity", rank=me.rank)
+            agent.write_note(rank=me.rank, worldSize=me.world_size)
+            sys.exit = _noting_its_caller(sys.exit)
+    if agent.engine is not None:
+        agent.engine.announce_threads()
+
+
+def _noting_its_caller(leave: Any) -> Any:
+    """A rank that leaves early kills its peers, and would leave no trace itself."""
+
+    @functools.wraps(leave)
+    def noting(*code: object) -> None:
+        caller = sys._getframe(1)
+        if not is_library(file := caller.f_code.co_filename):
+            process.current.write_note(exitAt={"file": file, "line": caller.f_lineno})
+        leave(*code)
+
+    return noting
+
+
 def _announce_rank_after(owner: Any, name: str) -> None:
     """A process that mp.spawn started learns its rank only now."""
     function = getattr(owner, name)
@@ -71,8 +102,7 @@ def _announce_rank_after(owner: Any, name: str) -> None:
     @functools.wraps(function)
     def announcing(*arguments: Any, **options: Any) -> Any:
         result = function(*arguments, **options)
-        if process.current.engine is not None:
-            process.current.engine.announce_threads()
+        _announce_rank()
         return result
 
     setattr(owner, name, announcing)

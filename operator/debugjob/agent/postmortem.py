@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import os
 import re
 import sys
@@ -11,7 +11,9 @@ import traceback
 from collections.abc import Callable
 
 from ..wire import environment
+from ..wire.sources import is_library
 from . import process
+from .identity import identity
 from .kinds import LAUNCHER, PROGRAM
 from .support import AGENT_DIR, say
 
@@ -72,9 +74,7 @@ def _note_and_judge(error: BaseException) -> bool:
     places = [place for place in traceback.extract_tb(error.__traceback__) if not place.filename.startswith(AGENT_DIR)]
     lost_peer, is_echo = _torch_says(_LOST_PEER, error), _is_echo(error)
     if not is_echo:
-        own = [place for place in places if "-packages/" not in place.filename and "/lib/python" not in place.filename]
-        where = "".join(f" ({os.path.basename(place.filename)}:{place.lineno})" for place in (own or places)[-1:])
-        write_note(" ".join(_text(error).split())[:160] + where, lost_peer)
+        _note(error, places)
     is_victim = lost_peer or _torch_says(_WAITED_IN_VAIN, error)
     wanted = agent.settings[environment.HOLD_SECONDS] != "0" and agent.seen_uncaught != id(error)
     return wanted and bool(places) and not is_echo and not is_victim
@@ -101,13 +101,20 @@ def _follows_a_hold() -> bool:
         return False
 
 
-def write_note(cause: str, lost_peer: bool = False) -> None:
-    note = {"at": time.time(), "error": cause, "lostPeer": lost_peer}
-    try:
-        with open(process.current.settings[environment.EXIT_NOTES], "a") as notes:
-            notes.write(f"\n{json.dumps(note)}\n")
-    except OSError:
-        pass
+def _note(error: BaseException, places: list[traceback.FrameSummary]) -> None:
+    from .evidence.waits import classify
+
+    own = [place for place in places if not is_library(place.filename)]
+    facts: dict[str, object] = {"lostPeer": _torch_says(_LOST_PEER, error)}
+    text = " ".join(_text(error).split())[:160]
+    for place in (own or places)[-1:]:
+        text += f" ({os.path.basename(place.filename)}:{place.lineno})"
+        facts["place"] = {"file": place.filename, "line": place.lineno, "source": (place.line or "")[:120]}
+    with contextlib.suppress(ValueError):
+        facts["rank"] = identity().rank
+    if own and "torch.distributed" in sys.modules:
+        facts["wait"] = classify([frame for frame, _ in traceback.walk_tb(error.__traceback__)], own[-1].lineno)
+    process.current.write_note(error=text, **facts)
 
 
 def _hold(error: BaseException) -> None:

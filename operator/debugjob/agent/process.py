@@ -8,9 +8,10 @@ import threading  # by the main thread: before 3.13, whichever thread imports it
 import time
 
 from ..wire import environment
+from .evidence import outside
 from .kinds import LAUNCHER, PROGRAM, WORKER
 from .link import Link, dial
-from .support import own_threads, say
+from .support import own_threads, say, start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Agent:
     def _reset(self, kind: str) -> None:
         self.kind = kind
         self.kept_error: tuple[BaseException, str] | None = None
+        self.notes: list[str] = []
         self.seen_uncaught = 0  # the id of the last uncaught exception that a client was shown
         self.link = Link(self.run_dir, self._hello, self._on_message, self._sleep)
         self.configured = threading.Event()  # a client is attached and has set its breakpoints
@@ -67,6 +69,7 @@ class Agent:
 
     def begin(self) -> None:
         self.set_marker(environment.REGISTERED_MARKER)
+        outside.arm(self.run_dir)
         self.link.open(_SIDECAR_PATIENCE if self._must_wait() else 0.0)
         self.pass_gate()
 
@@ -128,6 +131,18 @@ class Agent:
             self.settings[environment.WAIT_SECONDS] = "0"
             say("no debugger came; going on")
 
+    def write_note(self, **facts: object) -> None:
+        """For after the rank has ended; see wire/exits.py."""
+        import json
+
+        note = json.dumps({"at": time.time(), **facts})
+        self.notes = [*self.notes[-3:], note]
+        try:
+            with open(self.settings[environment.EXIT_NOTES], "a") as notes:
+                notes.write(f"\n{note}\n")
+        except OSError:
+            pass
+
     def keep_error(self, error: BaseException, place: str) -> None:
         """The program may catch it. If it dies of it instead, here or on another rank, it can be inspected."""
         if self.settings[environment.HOLD_SECONDS] != "0":
@@ -152,11 +167,29 @@ class Agent:
         elif order == "show_kept" and self.engine is not None and self.kept_error is not None:
             kept, self.kept_error = self.kept_error, None
             self.engine.show_earlier_error(*kept)
+        elif order == "ping":
+            self.link.send("reply", id=message["id"], value=True)
+        elif order in ("pulse", "inspect"):
+            start_thread(lambda: self._give_evidence(message))
         elif order == "end":
             say("the job was ended from a debugger")
             os._exit(143)
         elif order == "notice":
             say(message["text"])
+
+    def _give_evidence(self, question: Message) -> None:
+        value: object = None
+        try:
+            with self._changing:  # or a fork could inherit a half-imported module
+                from .evidence import activity
+
+                if "seconds" in question:
+                    from .evidence import report
+            value = report.report(question["seconds"]) if "seconds" in question else activity.has_moved()
+        except (AttributeError, ImportError, RuntimeError):  # torch is half imported, or Python is ending
+            value = True
+        finally:
+            self.link.send("reply", id=question["id"], value=value)
 
     def _changing_debugger(self, change: Callable[[], object]) -> None:
         # Beside a busy program, each of the import's thousands of file operations would wait 5 ms for the GIL.
@@ -229,6 +262,7 @@ class Agent:
         kind = WORKER if forked_by.startswith("multiprocessing.") else LAUNCHER if self.kind == LAUNCHER else PROGRAM
         self._reset(kind)
         if is_sound and forked_by != "subprocess":  # subprocess is about to exec
+            outside.arm(self.run_dir)
             self.link.open()
             if kind == PROGRAM:  # a multiprocessing child passes the gate once its purpose is known
                 self.pass_gate()

@@ -7,6 +7,7 @@ import sys
 
 from ..wire import environment
 from . import process
+from .evidence import outside
 from .imports import after_import, provide_public_package
 from .kinds import LAUNCHER, kind_of_this_process
 
@@ -47,6 +48,7 @@ def start() -> None:
     if os.environ[environment.TIMEOUTS] != "Keep":
         _patch_on_import(_TIMEOUT_PATCHES)
     _catch_deaths()
+    outside.log_fatal_signals()
     if kind != LAUNCHER:
         sys.breakpointhook = _breakpoint
     os.register_at_fork(before=agent.before_fork, after_in_parent=agent.after_fork, after_in_child=agent.after_birth)

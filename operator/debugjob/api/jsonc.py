@@ -32,14 +32,18 @@ def read_text(path: Path) -> str:
     """With its line endings and byte-order mark, so that it can be written back as it was."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UserError(f"{path} is larger than 1 MiB; give a smaller file")
-        return data.decode()
+            return decode(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode(data: bytes, origin: str) -> str:
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{origin} is larger than 1 MiB; give a smaller file")
+    try:
+        return data.decode()
     except UnicodeDecodeError as error:
-        raise UserError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+        raise UserError(f"{origin}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
 
 
 def is_blank(text: str) -> bool:

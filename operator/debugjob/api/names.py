@@ -11,9 +11,11 @@ RANK_LABEL = f"{GROUP}/rank"
 ROLE_LABEL = f"{GROUP}/role"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 MASTER_IP_ANNOTATION = f"{GROUP}/master-ip"
+AWAITS_SOURCE_ANNOTATION = f"{GROUP}/awaits-source"  # set by `debugjob up`
 
 MAIN_CONTAINER = "main"
 INSTALL_CONTAINER = "debugjob-install"
+FILL_CONTAINER = "debugjob-fill"
 SIDECAR_CONTAINER = "debugjob-sidecar"
 STATE_PORT = 25679
 

@@ -36,9 +36,16 @@ class Debug(Model):
     """Hold keeps a process that is dying of an exception alive for a debugger."""
     hold_seconds: WaitSeconds = 600
     """How long such a process waits for a debugger."""
+    stall_seconds: WaitSeconds = 60
+    """After this long without progress on any rank, the job gets the condition Stalled."""
     timeouts: Literal["Auto", "Extend", "Keep"] = "Auto"
     """Auto: time while any rank is paused does not count against torch's timeouts. Extend: they never fire.
     Keep: they are left alone."""
+
+
+class Sync(Model):
+    path: Annotated[str, Field(max_length=1024, pattern=r"^(/[.]?[^/.][^/]*)+/?$")]
+    """The container directory that `debugjob up` lays local source over: a writable volume, filled from the image."""
 
 
 def _given_for_each_role(field: str) -> tuple[str, str]:
@@ -62,6 +69,11 @@ def _uses_host_network(settings: RankSettings) -> bool:
 # Only a cluster needs an image, so the local runner does not apply this one.
 IMAGE_RULE = Rule(*_given_for_each_role("image"), lambda spec: all(spec.image or role.image for role in spec.roles))
 _RULES = (
+    Rule(
+        "sync needs the sidecar: remove it, or set debug.enabled: true",
+        "!has(self.sync) || self.debug.enabled",
+        lambda spec: spec.sync is None or spec.debug.enabled,
+    ),
     Rule(*_given_for_each_role("command"), lambda spec: all(spec.command or role.command for role in spec.roles)),
     Rule(
         "debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas",
@@ -105,6 +117,8 @@ class JobSpec(RankSettings):
     """Deletes the job this long after it finished."""
     debug: Debug = Debug()
     """How ranks are debugged."""
+    sync: Sync | None = None
+    """Where local source goes, so that an edit needs no new image."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -127,6 +141,7 @@ class Metadata(OpenModel):
     uid: str | None = None
     generation: int = 0
     labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
 
 
 class DebugJob(Model):

@@ -22,7 +22,7 @@ class _Report(Model):
 
 class Condition(_Report):
     type: str
-    """Running, Suspended, FailureTarget, Complete or Failed."""
+    """Running, Stalled, Suspended, FailureTarget, Complete or Failed."""
     status: Literal["True", "False"]
     """Whether the condition holds."""
     reason: str

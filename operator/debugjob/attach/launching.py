@@ -11,6 +11,7 @@ from ..api.spec import DebugJob
 from ..errors import UserError
 from ..hub.port import Port
 from ..local.runner import Console, LocalJob, Outcome
+from ..sync.development import Development, awaiting_source
 from ..targets.local import LocalTarget
 from ..targets.target import NoSuchJob, Target
 
@@ -32,15 +33,19 @@ async def launched_locally(job: DebugJob, directory: Path, console: Console) -> 
 
 
 @contextlib.asynccontextmanager
-async def launched_on_cluster(job: DebugJob, target: "ClusterTarget") -> AsyncIterator[Target]:
+async def launched_on_cluster(
+    job: DebugJob, target: "ClusterTarget", directory: Path | None = None
+) -> AsyncIterator[Target]:
     with contextlib.suppress(NoSuchJob):
         if not (await target.read()).status.finished:
             raise UserError(f"{target.name} is already running; attach to it, or delete it first")
         await target.delete()
-    await target.create(job)
+    await target.create(awaiting_source(job, directory))
+    supplying = asyncio.create_task(Development(target, directory, lambda text: None).supply_new_attempts())
     try:
         yield target
     finally:
+        supplying.cancel()
         with contextlib.suppress(NoSuchJob):
             await target.delete()
 

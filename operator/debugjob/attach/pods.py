@@ -18,6 +18,7 @@ from ..wire.framing import Json
 _POLL_SECONDS = 0.5
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 2.0
 _GOODBYE_SECONDS = 3.0
+_TELL_SECONDS = 0.2
 
 
 class Pods:
@@ -26,9 +27,13 @@ class Pods:
         self._target, self._ranks, self._force, self._overrides = target, ranks, force, overrides
         self._links: dict[int, _Link] = {}
         self._watcher: asyncio.Task[None] | None = None
+        self._session: Session | None = None
+        self._telling: asyncio.TimerHandle | None = None
+        self._told_of_pause = False
 
     async def open(self, session: Session) -> None:
         session.client.arguments.update(self._overrides)
+        self._session, self._told_of_pause = session, False
         try:
             snapshot = await self._target.read()
             snapshot.require_debuggable()
@@ -68,10 +73,21 @@ class Pods:
             except UserError:
                 continue  # streams that are open may well outlast this
             if snapshot.status.finished:
-                return self.on_job_end(*_ending(snapshot))
+                return self.on_job_end(*(ending(snapshot) if snapshot.is_ours else ("every node has ended", None)))
 
     def changed(self) -> None:
-        pass
+        # Sidecars may be unable to ask each other who is paused. A quick step is not worth telling them of.
+        if self._telling:
+            self._telling.cancel()
+        if not self._target.shares_files:
+            self._telling = asyncio.get_running_loop().call_later(_TELL_SECONDS, self._tell_of_pause)
+
+    def _tell_of_pause(self) -> None:
+        is_paused = bool(self._session and self._session.threads.stopped)
+        if self._session and is_paused != self._told_of_pause:
+            self._told_of_pause = is_paused
+            for member in self._session.members:
+                member.send("debugjob/paused", {"protocol": PROTOCOL, "isPaused": is_paused})
 
     async def _tell_all(self, command: str) -> None:
         members = [link.member for link in self._links.values() if link.member and link.member.is_connected]
@@ -91,7 +107,7 @@ class Pods:
         self._links = {}
 
 
-def _ending(snapshot: Snapshot) -> tuple[str, int]:
+def ending(snapshot: Snapshot) -> tuple[str, int]:
     status = snapshot.status
     culprit = snapshot.rank(status.first_failed_rank) if status.first_failed_rank is not None else None
     code = 0 if status.phase == "Succeeded" else (culprit and culprit.exit_code) or 1

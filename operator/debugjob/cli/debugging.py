@@ -17,11 +17,15 @@ from .options import (
     Command,
     asynchronous,
     chosen,
+    connect_option,
+    env_file_option,
     job_file,
     job_name,
+    load_chosen_job,
     on_signals,
     open_kube,
     open_target,
+    optional_job_name,
     prefer_local_option,
     ranks_option,
     remember_site,
@@ -72,16 +76,17 @@ async def _serve(job_port: JobPort, port: int | None, ready: Callable[[], None] 
 
 
 @click.command()
-@job_name
+@optional_job_name
 @serving_options
 @ranks_option
 @force_option
 @click.option("--source", type=click.Path(file_okay=False, exists=True), default=".", help="Where the job's code is.")
 @prefer_local_option
+@connect_option
 @remember_site
 @asynchronous
 async def attach(
-    name: str,
+    name: str | None,
     port: int | None,
     ready: Callable[[], None] | None,
     ranks: frozenset[int] | None,
@@ -105,19 +110,19 @@ async def attach(
 @job_file
 @serving_options
 @click.option("--bin", "path_first", metavar="DIR", help="For a local run, look here first for python.")
+@env_file_option
 @remember_site
 @asynchronous
 async def launch(file: Path, port: int | None, ready: Callable[[], None] | None, path_first: str | None) -> None:
     """Start a job for one debug session: it waits for the editor, and ends when that quits."""
     import asyncio
 
-    from ..api.load import load_job
     from ..attach.job_port import Choices, JobPort
     from ..attach.launching import launched_locally, launched_on_cluster, show_logs
     from ..local.runner import Console
     from .printing import say
 
-    job, directory = load_job(file).waiting_everywhere(), file.absolute().parent
+    job, directory = load_chosen_job(file).waiting_everywhere(), file.absolute().parent
     async with contextlib.AsyncExitStack() as stack:
         if chosen("local"):
             os.environ["PATH"] = os.pathsep.join(
@@ -128,7 +133,7 @@ async def launch(file: Path, port: int | None, ready: Callable[[], None] | None,
             from ..targets.cluster import ClusterTarget
 
             kube = await stack.enter_async_context(open_kube(job.metadata.namespace))
-            launched = launched_on_cluster(job, ClusterTarget(kube, job.metadata.name))
+            launched = launched_on_cluster(job, ClusterTarget(kube, job.metadata.name), directory)
         target = await stack.enter_async_context(launched)
         job_port = JobPort(target, await target.read(), Choices(workspace=str(directory), shows_logs=True))
         stack.push_async_callback(job_port.close)
@@ -137,13 +142,14 @@ async def launch(file: Path, port: int | None, ready: Callable[[], None] | None,
 
 
 @click.command()
-@job_name
+@optional_job_name
 @ranks_option
 @force_option
 @click.option("--all-code", is_flag=True, help="Show and step into libraries too.")
+@connect_option
 @remember_site
 @asynchronous
-async def debug(name: str, ranks: frozenset[int] | None, force: bool, all_code: bool) -> int:
+async def debug(name: str | None, ranks: frozenset[int] | None, force: bool, all_code: bool) -> int:
     """Debug a whole job in the terminal, with pdb's commands. They may come from a pipe."""
     from ..attach.job_port import Choices, JobPort
     from ..terminal import prompt

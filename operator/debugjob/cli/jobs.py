@@ -8,8 +8,10 @@ from .options import (
     PORT,
     asynchronous,
     chosen,
+    env_file_option,
     job_file,
     job_name,
+    load_chosen_job,
     on_signals,
     open_kube,
     open_target,
@@ -29,23 +31,41 @@ def check_base_port(base_port: int | None, ranks: int) -> None:
 @job_file
 @click.option("--base-port", type=PORT, metavar="P", help="Put rank R's debug port at P+R. Default: free ports.")
 @click.option("--wait", is_flag=True, help="Hold every rank before its first line until a debugger attaches.")
+@env_file_option
 @asynchronous
 async def run(file: Path, base_port: int | None, wait: bool) -> int:
     """Run a job file as processes on this machine, and exit with its result."""
+    import asyncio
     import signal
 
-    from ..api.load import load_job
     from ..local.runner import Console, LocalJob, Outcome
+    from ..targets.local import LocalTarget
+    from .diagnosing import verdict_lines
     from .printing import say, show_line_regardless
 
-    job = load_job(file).waiting_everywhere() if wait else load_job(file)
+    job = load_chosen_job(file)
+    job = job.waiting_everywhere() if wait else job
     check_base_port(base_port, job.spec.world_size)
     local = LocalJob(job, file.absolute().parent, Console(show_line_regardless, say), base_port)
     on_signals(
         lambda n: local.interrupt(Outcome("Failed", "Interrupted", f"ended by {signal.Signals(n).name}", 128 + n))
     )
+
+    async def explain(*verdicts: str) -> None:
+        from ..diagnose.collecting import collect
+        from ..diagnose.judging import judge
+
+        verdict = judge(await collect(LocalTarget(job.metadata.name, local.run)))
+        for line in verdict_lines(verdict) if verdict.verdict in verdicts else ():
+            say(line)
+
+    explaining: list[asyncio.Task[None]] = []
     async with local:
-        outcome = await local.wait()
+        outcome = await local.wait(lambda: explaining.append(asyncio.create_task(explain("stuck", "slow", "unknown"))))
+        for task in explaining:
+            task.cancel()
+    if outcome.reason not in ("Interrupted", "DeadlineExceeded"):
+        await explain("failed")  # also a success of ranks that never met
     say(f"{job.metadata.name} {outcome.phase.lower()}: {outcome.message}")
     return outcome.code
 
@@ -57,13 +77,12 @@ async def run(file: Path, base_port: int | None, wait: bool) -> int:
 @remember_cluster
 def render(file: Path, sidecar_image: str | None, output: str | None) -> None:
     """Print the pods, Services and ConfigMaps that a job file expands into."""
-    from ..api.load import load_job
     from ..api.yaml_text import to_yaml
     from ..manifests.injection import SidecarConfig
     from ..manifests.job import all_objects
     from .printing import show_data
 
-    job = load_job(file)
+    job = load_chosen_job(file)
     metadata = job.metadata.model_copy(update={"namespace": chosen("namespace") or job.metadata.namespace})
     sidecar = SidecarConfig(sidecar_image or SidecarConfig.image, has_operator=False)
     objects = all_objects(job.model_copy(update={"metadata": metadata}), sidecar)

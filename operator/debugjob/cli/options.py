@@ -13,6 +13,7 @@ import click
 from ..errors import UserError
 
 if TYPE_CHECKING:
+    from ..api.spec import DebugJob
     from ..kube.client import Kube
     from ..targets.target import Target
 
@@ -56,6 +57,13 @@ def _parse_ranks(context: click.Context, option: click.Parameter, text: str | No
 
 prefer_local_option = _remembered("--prefer-local", is_flag=True, help="A local run if one is live, else the cluster.")
 job_name = click.argument("name", metavar="JOB")
+optional_job_name = click.argument("name", metavar="[JOB]", required=False)
+connect_option = _remembered(
+    "--connect", multiple=True, metavar="HOST:PORT", help="A node under exec, in place of JOB."
+)
+env_file_option = _remembered(
+    "--env-file", multiple=True, type=click.Path(path_type=Path), help="Add a file's NAME=VALUE lines to every rank."
+)
 job_file = click.argument("file", type=click.Path(path_type=Path))
 ranks_option = click.option("--ranks", metavar="0,2-5", callback=_parse_ranks, help="Only these ranks.")
 output_option = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data for programs.")
@@ -81,6 +89,26 @@ def asynchronous(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Com
     return run
 
 
+def load_chosen_job(file: Path) -> DebugJob:
+    """With what --env-file adds, which overrides the job's own, and a warning of what cannot work."""
+    from ..api.env_file import read_env_file
+    from ..api.load import load_job, parse_job
+    from ..plan.launchers import warnings
+    from .printing import say
+
+    job = load_job(file)
+    if added := [entry for path in chosen("env_file") or () for entry in read_env_file(path)]:
+        document = job.to_json()
+        names = {entry["name"] for entry in added}
+        for settings in (document["spec"], document["spec"]["federator"], document["spec"]["clients"]):
+            settings["env"] = [entry for entry in settings.get("env", ()) if entry["name"] not in names]
+        document["spec"]["env"][:0] = added
+        job = parse_job(document, f"{file} with its --env-file")
+    for warning in warnings(job.spec):
+        say(f"warning: {warning}")
+    return job
+
+
 def open_kube(namespace: str | None = None) -> Kube:
     """`namespace` is the job file's own, which -n may not contradict."""
     from ..kube.client import ClusterChoice, Kube
@@ -91,11 +119,18 @@ def open_kube(namespace: str | None = None) -> Kube:
 
 
 @contextlib.asynccontextmanager
-async def open_target(name: str) -> AsyncIterator[Target]:
+async def open_target(name: str | None) -> AsyncIterator[Target]:
     import re
 
     from ..targets.local import LocalTarget, is_running_locally
 
+    if bool(name) == bool(chosen("connect")):
+        raise click.UsageError("give either a job's name or --connect")
+    if name is None:
+        from ..targets.connected import ConnectedTarget
+
+        yield ConnectedTarget(chosen("connect"))
+        return
     if not re.fullmatch(r"[a-z][-a-z0-9]*", name):
         raise UserError(f"{name!r} is not a job's name; give the metadata.name from its file, or see debugjob list")
     if chosen("local") or (chosen("prefer_local") and is_running_locally(name)):

@@ -22,9 +22,17 @@ def without_condition(status: JobStatus, kind: str) -> JobStatus:
     return status.model_copy(update={"conditions": conditions})
 
 
+def not_stalled(status: JobStatus, now: datetime) -> JobStatus:
+    if status.condition("Stalled") is None:
+        return status
+    return with_condition(status, "Stalled", False, "NotStalled", "the job has moved on", now)
+
+
 def in_phase(status: JobStatus, phase: Phase, reason: str, message: str, now: datetime) -> JobStatus:
     status = status.model_copy(update={"phase": phase, "reason": reason, "message": message})
     status = with_condition(status, "Running", phase == "Running", reason, message, now)
+    if phase != "Running":
+        status = not_stalled(status, now)
     if phase != "Suspended" and status.condition("Suspended"):
         status = with_condition(status, "Suspended", False, "Resumed", "the job was resumed", now)
     if phase in _CONDITION_OF_PHASE:

@@ -16,6 +16,7 @@ class DebugStates:
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.states: dict[str, str] = {}
+        self.stalled: set[str] = set()
         self._on_change = on_change
         self._followers: dict[str, asyncio.Task[None]] = {}
 
@@ -23,6 +24,7 @@ class DebugStates:
         for uid in self._followers.keys() - addresses.keys():
             self._followers.pop(uid).cancel()
             self.states.pop(uid, None)
+            self.stalled.discard(uid)
         for uid in addresses.keys() - self._followers.keys():
             self._followers[uid] = asyncio.create_task(self._follow(uid, addresses[uid]))
 
@@ -33,14 +35,14 @@ class DebugStates:
                 reader, writer = await asyncio.wait_for(asyncio.open_connection(ip, STATE_PORT), 5)
                 with contextlib.closing(writer):
                     while True:
-                        state = StateReport.decode(
-                            await asyncio.wait_for(reader.readline(), 2 * HEARTBEAT_SECONDS)
-                        ).state
+                        report = StateReport.decode(await asyncio.wait_for(reader.readline(), 2 * HEARTBEAT_SECONDS))
                         retry = 0.25
-                        if self.states.get(uid) != state:
-                            self.states[uid] = state
+                        if (self.states.get(uid), uid in self.stalled) != (report.state, report.is_stalled):
+                            self.states[uid] = report.state
+                            (self.stalled.add if report.is_stalled else self.stalled.discard)(uid)
                             self._on_change()
                         await asyncio.sleep(_SHORTEST_GAP)
+            self.stalled.discard(uid)
             if self.states.pop(uid, None):
                 self._on_change()
             await asyncio.sleep(retry)

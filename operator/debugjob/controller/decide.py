@@ -14,7 +14,7 @@ from ..manifests.job import supporting_objects
 from ..wire.exits import first_cause
 from ..wire.ranks import name_ranks
 from .actions import Action, Create, CreatePods, Delete, DeleteJob, Stop, TellMasterIp
-from .conditions import in_phase, with_condition, without_condition
+from .conditions import in_phase, not_stalled, with_condition, without_condition
 from .observed import STARTING, Observed, Pod, essence_of, plural_of
 from .rank_status import rank_status
 
@@ -52,6 +52,8 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
     previous = {rank.rank: rank for rank in status.ranks or ()}
     ranks = [rank_status(job, r, pods.get(r), previous.get(r), observed) for r in range(job.spec.world_size)]
     status = _with_first_failure(status.with_ranks(ranks), pods, now)
+
+    status = _with_stall(job, status, [pod.uid in observed.stalled for pod in pods.values() if pod.running], now)
 
     if outcome := _outcome(job, status, now):
         phase, reason, message = outcome
@@ -119,6 +121,14 @@ def _with_first_failure(status: JobStatus, pods: dict[int, Pod], now: datetime) 
     first = first_cause(failures)
     status = status.model_copy(update={"first_failed_rank": first.rank})
     return with_condition(status, "FailureTarget", True, first.reason, f"rank {first.rank} {first.message}", now)
+
+
+def _with_stall(job: DebugJob, status: JobStatus, stalls: list[bool], now: datetime) -> JobStatus:
+    if stalls and all(stalls) and not any(rank.state == "Pending" for rank in status.ranks or ()):
+        advice = f"see: debugjob why -n {job.metadata.namespace} {job.metadata.name}"
+        message = f"no rank has progressed for {job.spec.debug.stall_seconds} s; {advice}"
+        return with_condition(status, "Stalled", True, "NoProgress", message, now)
+    return not_stalled(status, now)
 
 
 def _deadline(job: DebugJob, status: JobStatus) -> datetime | None:

@@ -7,6 +7,7 @@ from ..api.spec import DebugJob
 from ..api.status import JobStatus
 from ..manifests.injection import KILLING_PROBES
 from ..manifests.pod import cluster_site
+from ..plan.launchers import warnings
 from ..plan.ranks import main_container, plan_rank
 from ..wire.ranks import name_ranks
 from .decide import spec_hash
@@ -26,6 +27,7 @@ def events_between(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterat
     reason, message = after.reason or "", after.message or ""
     if after.attempt != before.attempt:
         yield Event(reason, message, warning=reason == "PodLost")
+        yield from (Event("CommandCannotWork", warning, warning=True) for warning in warnings(job.spec))
         if job.spec.debug.enabled and _has_killing_probes(job):
             yield Event(
                 "ProbesLeftOut", "liveness and startup probes are left out, since they would kill a paused rank"
@@ -40,6 +42,9 @@ def events_between(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterat
         and spec_hash(job) != after.spec_hash
     ):
         yield Event("AlreadyFinished", "a finished job does not rerun; delete it and apply it again", warning=True)
+    was_stalled, stalled = (status.condition("Stalled") for status in (before, after))
+    if stalled and stalled.status == "True" and not (was_stalled and was_stalled.status == "True"):
+        yield Event("Stalled", stalled.message, warning=True)
     yield from _debug_events(job, before, after)
 
 

@@ -1,6 +1,6 @@
 """What the reconciler knows of a job's children, cut down from the API's objects."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -49,6 +49,7 @@ class Observed:
     supporting: tuple[Child, ...] = ()
     refusals: Mapping[tuple[str, str], Problem] = field(default_factory=dict)  # by plural and name
     debug_states: Mapping[str, str] = field(default_factory=dict)  # by pod UID
+    stalled: Collection[str] = ()  # pod UIDs
 
 
 def plural_of(manifest: Json) -> str:

@@ -66,7 +66,8 @@ class Reconciler:
             self._pods(key), self._children("services", key), self._children("configmaps", key)
         )
         now = _now()
-        decision = decide(job, before, Observed(pods, services + config_maps, refusals, scratch.debug.states), now)
+        observed = Observed(pods, services + config_maps, refusals, scratch.debug.states, scratch.debug.stalled)
+        decision = decide(job, before, observed, now)
         after = decision.status
         await self._store(key, stored, before, after)
 

@@ -50,6 +50,7 @@ def resource_path(plural: str, namespace: str | None, name: str | None = None) -
 
 
 class Kube:
+    host: str
     namespace: str
 
     def __init__(self, choice: ClusterChoice) -> None:
@@ -88,6 +89,7 @@ class Kube:
                 f"cannot use the kubeconfig {path}: {cause}. "
                 "Choose a cluster with --kubeconfig or --context, or add --local for a local run"
             ) from None
+        self.host = str(self._configuration.host)
         self.namespace = choice.namespace or default or "default"
 
     async def _options(self, headers: dict[str, str]) -> dict[str, Any]:

@@ -57,6 +57,7 @@ def _keep() -> int:
     order = json.loads(sys.stdin.readline())
     command = order["command"]
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # until there is a child; the closing input still ends it
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on "ignore"
     try:
         child = subprocess.Popen(

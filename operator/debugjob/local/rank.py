@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ..sidecar.launcher import own_process_status
+from ..targets.runs import NOTES
 from ..wire import environment
 from ..wire.exits import Exit, read_exit
 from ..wire.text import LineSplitter
@@ -23,15 +25,16 @@ class RankProcess:
     def __init__(self, rank: int, command: Command, directory: Path, show: Callable[[int, str], None]) -> None:
         self.rank = rank
         self.exit: Exit | None = None
-        self._command, self._directory, self._show = command, directory, show
+        self.command, self._directory, self._show = command, directory, show
         self._keeper: asyncio.subprocess.Process | None = None
+        self._ended, self._resumed = asyncio.Event(), asyncio.Event()
+        self._is_stopping = False
 
-    @staticmethod
-    def notes_path(directory: Path) -> Path:
-        return directory / "exit-notes"
-
-    async def start(self) -> None:
-        notes = self.notes_path(self._directory)
+    async def spawn(self) -> None:
+        self._ended.clear()
+        self._resumed.clear()
+        (self._directory / environment.RESTARTING_MARKER).unlink(missing_ok=True)
+        notes = self._directory / NOTES
         notes.write_text("")
         pipe = asyncio.subprocess.PIPE
         # In a session of its own, so that Ctrl-C reaches only the runner.
@@ -45,18 +48,24 @@ class RankProcess:
             start_new_session=True,
         )
         assert self._keeper.stdin
-        self._keeper.stdin.write(
-            json.dumps({**dataclasses.asdict(self._command), "notes": str(notes)}).encode() + b"\n"
-        )
+        self._keeper.stdin.write(json.dumps({**dataclasses.asdict(self.command), "notes": str(notes)}).encode() + b"\n")
 
     async def finish(self) -> None:
         """Passes its output on until it ends."""
-        assert self._keeper
-        await self._copy_output(self._keeper)
-        code = await self._keeper.wait()
+        while True:
+            assert self._keeper
+            await self._copy_output(self._keeper)
+            code = await self._keeper.wait()
+            self._ended.set()
+            if not (self._directory / environment.RESTARTING_MARKER).exists():
+                break
+            await self._resumed.wait()
+            if self._is_stopping:
+                break
+            await self.spawn()
         if code == 0 and (self._directory / environment.ENDED_MARKER).exists():
             code = _ENDED_FROM_A_DEBUGGER
-        notes = self.notes_path(self._directory).read_text(errors="replace")
+        notes = (self._directory / NOTES).read_text(errors="replace")
         self.exit = read_exit(self.rank, code if code >= 0 else 128 - code, time.time(), notes)
 
     async def _copy_output(self, keeper: asyncio.subprocess.Process) -> None:
@@ -77,7 +86,25 @@ class RankProcess:
         for line in splitter.flush():
             self._show(self.rank, line)
 
+    # As its sidecar's launcher
+
+    async def process_status(self, pid: int) -> str:
+        return own_process_status(pid)
+
+    async def halt(self) -> None:
+        self._signal(at_once=True)
+        await self._ended.wait()
+
+    async def start(self) -> None:
+        if self._ended.is_set():
+            self._resumed.set()
+
     def stop(self, at_once: bool = False) -> None:
+        self._is_stopping = True
+        self._resumed.set()
+        self._signal(at_once)
+
+    def _signal(self, at_once: bool) -> None:
         if self._keeper and self._keeper.stdin and self._keeper.returncode is None:
             self._keeper.stdin.close()
             if at_once:

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Self
 
 from ..api.spec import DebugJob
-from ..api.status import JobStatus, Phase, RankStatus
+from ..api.status import Condition, JobStatus, Phase, RankStatus
 from ..errors import port_error
 from ..plan.debugging import debug_environment
 from ..plan.ranks import RankPlan, Site, plan_ranks
 from ..sidecar.rank import Sidecar
-from ..targets.runs import Run
+from ..targets.runs import NOTES, Run
 from ..wire import environment
 from ..wire.exits import first_cause
 from ..wire.ranks import name_ranks
@@ -65,6 +65,7 @@ class LocalJob:
         self._interruption: Outcome | None = None
         self._outcome: Outcome | None = None
         self._started = datetime.now(UTC).replace(microsecond=0)
+        self._stalled_since: datetime | None = None
         self._cleanup = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -90,31 +91,36 @@ class LocalJob:
             directory.mkdir()
             self.run.log_path(plan.rank).touch()
             _write_files(plan, Path(site.files_dir.replace("{role}", plan.role)))
+            self._ranks.append(process := RankProcess(plan.rank, command, directory, self._console.show))
             if self.job.spec.debug.enabled:
-                command = with_agent(command, await self._start_sidecar(plan.rank, directory))
-            self._ranks.append(RankProcess(plan.rank, command, directory, self._console.show))
+                process.command = with_agent(command, await self._start_sidecar(process, directory))
         self.run.write(self.job, self._status())
         for rank, port in self.ports.items():
             self._console.say(f"rank {rank} debug port 127.0.0.1:{port}")
         for process in self._ranks:
-            await process.start()
+            await process.spawn()
             self._running.append(asyncio.create_task(process.finish()))
             self._running[-1].add_done_callback(lambda _: self._changed.set())
 
-    async def _start_sidecar(self, rank: int, directory: Path) -> dict[str, str]:
-        hint = f"debugjob debug --local {self.job.metadata.name}"
+    async def _start_sidecar(self, process: RankProcess, directory: Path) -> dict[str, str]:
+        rank, hint = process.rank, f"debugjob debug --local {self.job.metadata.name}"
         settings = debug_environment(self.job, rank, str(directory), hint)
-        sidecar = self._sidecars[rank] = Sidecar(settings, self._reports, shares_files=True)
+        sidecar = self._sidecars[rank] = Sidecar(settings, self._reports, process, shares_files=True)
         sidecar.history.listeners.add(self._changed.set)
         port = self._base_port + rank if self._base_port else 0
         try:
             self.ports[rank] = await sidecar.start(port, shared=False)
         except OSError as error:
             raise port_error(port, error, "--base-port") from None
-        return {**settings, environment.EXIT_NOTES: str(RankProcess.notes_path(directory))}
+        return {**settings, environment.EXIT_NOTES: str(directory / NOTES)}
 
     async def _reports(self) -> list[StateReport]:
         return [sidecar.history.report() for sidecar in self._sidecars.values()]
+
+    @property
+    def is_stalled(self) -> bool:
+        running = [sidecar for rank, sidecar in self._sidecars.items() if not self._ranks[rank].exit]
+        return bool(running) and all(sidecar.history.is_stalled for sidecar in running)
 
     def interrupt(self, outcome: Outcome) -> None:
         """A second call kills what the first only asked to end."""
@@ -123,7 +129,8 @@ class LocalJob:
         self._interruption = self._interruption or outcome
         self._changed.set()
 
-    async def wait(self) -> Outcome:
+    async def wait(self, on_stall: Callable[[], None] = lambda: None) -> Outcome:
+        was_stalled = False
         loop = asyncio.get_running_loop()
         timers = [loop.call_later(_AGENT_SECONDS, self._check_for_agents)]
         if seconds := self.job.spec.active_deadline_seconds:
@@ -140,6 +147,9 @@ class LocalJob:
                 break
             with contextlib.suppress(OSError):
                 self.run.write(self.job, self._status())
+            if self.is_stalled and not was_stalled:
+                on_stall()
+            was_stalled = self.is_stalled
             await asyncio.sleep(_RECORD_SECONDS)
             await self._changed.wait()
         if timers[0].when() > loop.time() and not self._interruption:
@@ -187,6 +197,15 @@ class LocalJob:
             ranks.append(rank.stopped(f"Job{self._outcome.phase}") if self._outcome else rank)
         status = JobStatus(phase="Running", reason="Running", message="every rank has started", attempt=1)
         update: dict[str, object] = {"start_time": self._started}
+        if self.is_stalled and not self._outcome:
+            since = self._stalled_since = self._stalled_since or datetime.now(UTC).replace(microsecond=0)
+            message = f"no rank has progressed; see: debugjob why --local {self.job.metadata.name}"
+            stall = Condition(
+                type="Stalled", status="True", reason="NoProgress", message=message, last_transition_time=since
+            )
+            update["conditions"] = [stall]
+        else:
+            self._stalled_since = None
         if outcome := self._outcome:
             update |= {"phase": outcome.phase, "reason": outcome.reason, "message": outcome.message}
             update |= {"first_failed_rank": outcome.rank, "completion_time": datetime.now(UTC).replace(microsecond=0)}

@@ -13,6 +13,7 @@ from ..wire import environment
 # images/sidecar/launch.c and images/sidecar/install know these paths too.
 _VOLUME = "/.debugjob"
 _POD_INFO = "/.debugjob-pod"
+_SYNC = "/.debugjob-sync"
 _MASTER_NAME = "_DEBUGJOB_MASTER_NAME"
 
 KILLING_PROBES = ("livenessProbe", "startupProbe")
@@ -68,6 +69,8 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
             {"name": "debugjob-pod", "mountPath": _POD_INFO, "readOnly": True},
             {"name": "debugjob", "mountPath": "/etc/hosts", "subPath": "hosts"},
         ]
+    if job.spec.sync and names.AWAITS_SOURCE_ANNOTATION in (job.metadata.annotations or {}):
+        main_env[environment.AWAIT_SOURCE] = "1"
     main["env"] = [*main["env"], *_env_list(main_env)]
 
     common = {
@@ -78,7 +81,7 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
         "volumeMounts": mounts,
     }
     peers = f"{names.rank_name(name, 0).removesuffix('0')}{{rank}}"
-    ours = [
+    ours: list[Json] = [
         {"name": names.INSTALL_CONTAINER, **common, "command": ["/opt/debugjob/install", _VOLUME]},
         {
             "name": names.SIDECAR_CONTAINER,
@@ -89,6 +92,9 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
             "ports": [{"name": "debugjob-state", "containerPort": names.STATE_PORT}],
         },
     ]
+    if job.spec.sync:
+        volumes.append({"name": "debugjob-sync", "emptyDir": {}})
+        _add_sync(job.spec.sync.path, main, ours)
     # A template may tune our containers by naming them.
     init_containers = merge({"initContainers": ours}, {"initContainers": spec.get("initContainers", [])})
     spec = {
@@ -102,6 +108,17 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
     # A mesh proxy may expose loopback ports to other pods.
     no_mesh = {"labels": {"sidecar.istio.io/inject": "false"}, "annotations": {"linkerd.io/inject": "disabled"}}
     return {**pod, "metadata": merge(no_mesh, pod["metadata"]), "spec": spec}
+
+
+def _add_sync(path: str, main: Json, init_containers: list[Json]) -> None:
+    """The user's image fills the volume before the sidecar may write to it."""
+    sidecar = init_containers[-1]
+    mounts = [*sidecar["volumeMounts"], {"name": "debugjob-sync", "mountPath": _SYNC}]
+    like_main: Json = {key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main}
+    fill: Json = {"name": names.FILL_CONTAINER, **like_main, "command": [f"{_VOLUME}/tools/fill", path, _SYNC]}
+    init_containers.insert(-1, {**fill, "resources": sidecar["resources"], "volumeMounts": mounts})
+    sidecar.update(volumeMounts=mounts, env=[*sidecar["env"], *_env_list({environment.SYNC_DIR: _SYNC})])
+    main["volumeMounts"].insert(0, {"name": "debugjob-sync", "mountPath": path.rstrip("/")})
 
 
 def _can_pin(master: str, main: Json) -> bool:

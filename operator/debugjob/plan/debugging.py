@@ -14,6 +14,7 @@ def debug_environment(job: DebugJob, rank: int, run_dir: str, attach_hint: str) 
         environment.WAIT_AT_START: "1" if rank in (debug.wait_for or ()) else "0",
         environment.WAIT_SECONDS: str(debug.wait_seconds),
         environment.HOLD_SECONDS: str(debug.hold_seconds if debug.on_exception == "Hold" else 0),
+        environment.STALL_SECONDS: str(debug.stall_seconds),
         environment.TIMEOUTS: debug.timeouts,
         environment.ATTACH_HINT: attach_hint,
     }

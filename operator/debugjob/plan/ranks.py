@@ -7,6 +7,7 @@ from ..api.container import EnvVar, RankSettings
 from ..api.model import Json
 from ..api.names import MAIN_CONTAINER, rank_name
 from ..api.spec import DebugJob, JobSpec, Role
+from .launchers import FLOWER_DEFAULTS, uses_flower, with_machine_flags
 from .templates import merge
 
 
@@ -51,16 +52,24 @@ def plan_rank(job: DebugJob, site: Site, rank: int) -> RankPlan:
     ours = _torch_environment(spec, site, rank)
     if files:
         ours["DEBUGJOB_FILES"] = site.files_dir.replace("{role}", role_of(rank))
+    command = own.command or spec.command or []
+    args = (spec.args or []) if own.args is None else own.args
+    if uses_flower([*command, *args]):
+        ours |= FLOWER_DEFAULTS
     env = [EnvVar(name=name, value=value) for name, value in ours.items() if name not in unset]
     resources = own.resources or spec.resources
+    has_gpus = any("gpu" in name for name in (resources and resources.limits) or ())
+    words = with_machine_flags([*command, *args], spec, rank, (site.master_addr, site.master_port), has_gpus)
+    if len(words) > len(command) + len(args):
+        command, args = words, []
     template = merge(*(part.pod_template.to_json() if part.pod_template else {} for part in (spec, own)))
     return RankPlan(
         rank=rank,
         role=role_of(rank),
         name=rank_name(job.metadata.name, rank),
         image=own.image or spec.image,
-        command=own.command or spec.command or [],
-        args=(spec.args or []) if own.args is None else own.args,
+        command=command,
+        args=args,
         env=_without_overridden([*env, *_template_environment(template), *(spec.env or ()), *(own.env or ())]),
         unset_env=unset,
         working_dir=own.working_dir or spec.working_dir,

@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 import sys
+from pathlib import Path
 
 from ..wire import environment
+from .launcher import PodLauncher
 from .pauses import StatePorts
 from .rank import Sidecar
 
@@ -13,7 +15,7 @@ from .rank import Sidecar
 async def _serve(debug_port: str, pod_ip: str, state_port: str, peer_name: str, world_size: str) -> None:
     others = [rank for rank in range(int(world_size)) if rank != int(os.environ[environment.POD_RANK])]
     peers = StatePorts([peer_name.format(rank=rank) for rank in others], int(state_port))
-    sidecar = Sidecar(os.environ, peers, shares_files=False)
+    sidecar = Sidecar(os.environ, peers, PodLauncher(Path(os.environ[environment.RUN_DIR])), shares_files=False)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     await sidecar.start(int(debug_port), shared=True)

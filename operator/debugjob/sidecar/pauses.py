@@ -21,6 +21,7 @@ _MOST_AT_ONCE = 64
 class History:
     def __init__(self) -> None:
         self.state = "Detached"
+        self.is_stalled = False
         self.listeners: set[Callable[[], None]] = set()
         self._pauses: deque[list[float]] = deque(maxlen=MAX_PAUSES)
 
@@ -33,6 +34,15 @@ class History:
         elif state in PAUSING and not (self._pauses and now - self._pauses[-1][1] < _MERGE_GAP):
             self._pauses.append([now, now])
         self.state = state
+        self.is_stalled &= state not in PAUSING
+        self._tell_listeners()
+
+    def set_stalled(self, is_stalled: bool) -> None:
+        if is_stalled != self.is_stalled:
+            self.is_stalled = is_stalled
+            self._tell_listeners()
+
+    def _tell_listeners(self) -> None:
         for listener in list(self.listeners):
             listener()
 
@@ -40,7 +50,8 @@ class History:
         now = time.monotonic()
         if self.state in PAUSING:
             self._pauses[-1][1] = now
-        return StateReport(self.state, tuple((round(now - a, 3), round(now - b, 3)) for a, b in self._pauses))
+        pauses = tuple((round(now - began, 3), round(now - ended, 3)) for began, ended in self._pauses)
+        return StateReport(self.state, pauses, self.is_stalled)
 
     async def publish(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serves the state port. Whatever the caller sends only ends the connection."""

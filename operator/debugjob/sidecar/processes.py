@@ -8,16 +8,20 @@ From an agent:
     kept                                 it keeps an earlier error
     paused {id, seconds}                 answered with how many of those last seconds some rank was paused
     failed {message}                     the debugger could not start
+    reply {id, value}                    to ping, pulse or inspect
+    identity {rank}                      its rank, once torch knows it
     dap {token}                          first on a second connection, which then carries DAP
 To an agent:
     answer {id, value}
     preload, wake {token}, sleep         import, start or stop the debugger
     watch {lines, functions}             where a worker should ask to be promoted
+    ping, pulse, inspect {id, seconds}   say anything; say whether it has moved; report its stacks
     show_kept, end, notice {text}
 """
 
 import asyncio
 import contextlib
+import itertools
 import json
 from collections.abc import Callable
 from typing import cast
@@ -38,7 +42,10 @@ class Process(asyncio.Protocol):
         self.keeps_error = False
         self.member: Member | None = None
         self._on_message, self._on_exit = on_message, on_exit
+        self.identity: Json = {}
         self._unfinished = b""
+        self._questions: dict[int, asyncio.Future[object]] = {}
+        self._numbers = itertools.count(1)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -49,10 +56,23 @@ class Process(asyncio.Protocol):
             self.transport.abort()
         for line in lines:
             with contextlib.suppress(*MALFORMED):
-                self._on_message(self, json.loads(line))
+                message = json.loads(line)
+                if message["type"] == "reply":
+                    self._questions.pop(message["id"]).set_result(message["value"])
+                else:
+                    self._on_message(self, message)
 
     def connection_lost(self, error: Exception | None) -> None:
+        while self._questions:
+            self._questions.popitem()[1].set_result(True)
         self._on_exit(self)
+
+    def ask(self, kind: str, **fields: object) -> asyncio.Future[object]:
+        """A process that ends first answers True."""
+        number = next(self._numbers)
+        answer = self._questions[number] = asyncio.get_running_loop().create_future()
+        self.tell(kind, id=number, **fields)
+        return answer
 
     def tell(self, kind: str, **fields: object) -> None:
         if not self.transport.is_closing():

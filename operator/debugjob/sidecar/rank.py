@@ -15,8 +15,12 @@ from ..hub.port import Port
 from ..hub.session import Session
 from ..wire import environment
 from ..wire.framing import Json
+from .evidence import forget
+from .launcher import Launcher
 from .pauses import History, Peers, paused_within
 from .processes import Process
+from .services import Services
+from .stalls import watch_for_stalls
 
 _GATE_SECONDS = 12.0  # for a new process to take the breakpoints; its agent gives up a little later
 _FIRST_PROCESS_SECONDS = 2.0
@@ -24,12 +28,16 @@ _KEPT_POLL_SECONDS = 0.5
 
 
 class Sidecar:
-    def __init__(self, settings: Mapping[str, str], peers: Peers, shares_files: bool) -> None:
+    def __init__(self, settings: Mapping[str, str], peers: Peers, launcher: Launcher, shares_files: bool) -> None:
         self.rank, self.pod = int(settings[environment.POD_RANK]), settings[environment.POD_NAME]
         self.history = History()
-        self.port = Port(f"rank {self.rank}", View(shares_files=shares_files), self)
+        self.elsewhere = History()  # other ranks' pauses, as a hub tells of them
         self.processes: dict[Process, None] = {}
         self.run_dir = Path(settings[environment.RUN_DIR])
+        sync_dir = settings.get(environment.SYNC_DIR)
+        services = Services(self, launcher, Path(sync_dir) if sync_dir else None)
+        self.port = Port(f"rank {self.rank}", View(shares_files=shares_files), self, services.handlers())
+        self._stall_seconds = int(settings[environment.STALL_SECONDS])
         self._wait_seconds = int(settings[environment.WAIT_SECONDS])
         self._peers = peers
         self._session: Session | None = None
@@ -42,7 +50,7 @@ class Sidecar:
 
     async def start(self, debug_port: int, shared: bool) -> int:
         """Returns the debug port's number. `shared`: the processes may run as any user, as they may in a pod."""
-        self._mark(environment.ATTACHED_MARKER, False)  # left by a sidecar that died
+        self.mark(environment.ATTACHED_MARKER, False)  # left by a sidecar that died
         path = self.run_dir / environment.SOCKET
         loop = asyncio.get_running_loop()
         self._servers.append(await self.port.listen(debug_port, this_user_only=not shared))
@@ -50,6 +58,7 @@ class Sidecar:
             await loop.create_unix_server(lambda: Process(self._receive, self._exited), path, backlog=512)
         )
         os.chmod(path, 0o666 if shared else 0o600)
+        self.spawn(watch_for_stalls(self.processes, self.history, self._stall_seconds))
         return int(self._servers[0].sockets[0].getsockname()[1])
 
     async def stop(self) -> None:
@@ -61,14 +70,22 @@ class Sidecar:
         for process in self.processes:
             process.transport.close()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def _mark(self, name: str, present: bool = True) -> None:
+    def mark(self, name: str, present: bool = True) -> None:
         with contextlib.suppress(OSError):  # a marker only saves a round trip
             (self.run_dir / name).touch() if present else (self.run_dir / name).unlink()
+
+    def begin_anew(self) -> None:
+        """Before the command runs again."""
+        self._wait_deadline = None
+        for marker in (environment.HELD_MARKER, environment.ENDED_MARKER):
+            self.mark(marker, False)
+        self.mark(environment.RELEASED_MARKER, bool(self._session and self._session.is_configured))
+        self.history.set_stalled(False)
 
     async def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
@@ -81,11 +98,11 @@ class Sidecar:
 
     async def open(self, session: Session) -> None:
         self._session = session
-        self._mark(environment.ATTACHED_MARKER)
+        self.mark(environment.ATTACHED_MARKER)
         for process in self.processes:
             self._wake(process)
         self.changed()
-        self._spawn(self._offer_kept_errors(session))
+        self.spawn(self._offer_kept_errors(session))
         if not session.client.is_hub:  # so that an editor's first breakpoints are confirmed at once
             await self._until(lambda: session.members, _FIRST_PROCESS_SECONDS)
 
@@ -100,7 +117,7 @@ class Sidecar:
                 self._watched = watched
                 for process in self.processes:
                     self._send_watch(process)
-                self._mark(environment.RELEASED_MARKER)
+                self.mark(environment.RELEASED_MARKER)
         states = {"Waiting" if process.is_at_gate else process.state for process in self.processes}
         if session:
             states |= {"Attached", "Paused" if session.threads.stopped else ""}
@@ -109,18 +126,19 @@ class Sidecar:
         changed.set()
 
     async def end(self) -> None:
-        self._mark(environment.ENDED_MARKER)
+        self.mark(environment.ENDED_MARKER)
         for process in self.processes:
             process.tell("end")
         await self._until(lambda: not self.processes, 1.0)
 
     async def close(self) -> None:
-        self._mark(environment.ATTACHED_MARKER, False)
+        self.mark(environment.ATTACHED_MARKER, False)
         for process in self.processes:
             self._drop_member(process)
             if process.kind != "launcher":
                 process.tell("sleep")
         self._session, self._watched = None, {}
+        self.elsewhere.enter("Detached")
         self.changed()
 
     # Processes
@@ -141,12 +159,14 @@ class Sidecar:
                 self._wake(process)
             case "state":
                 process.state = str(message["state"])
+            case "identity":
+                process.identity = {"rank": int(message["rank"])}
             case "kept":
                 process.keeps_error = True
             case "gate":
-                self._spawn(self._hold_at_gate(process, message["id"], message["wait"]))
+                self.spawn(self._hold_at_gate(process, message["id"], message["wait"]))
             case "paused":
-                self._spawn(self._answer_paused(process, message["id"], float(message["seconds"])))
+                self.spawn(self._answer_paused(process, message["id"], float(message["seconds"])))
             case "failed":
                 self._drop_member(process)
                 news = f"process {process.pid} runs on without a debugger: {message['message']}"
@@ -157,6 +177,8 @@ class Sidecar:
 
     def _exited(self, process: Process) -> None:
         self.processes.pop(process, None)
+        if all(other.pid != process.pid for other in self.processes):  # as after an exec
+            forget(process, self.run_dir)
         self._drop_member(process)
         self.changed()
 
@@ -200,7 +222,7 @@ class Sidecar:
             process.tell("preload")
             self.changed()
             came = await self._until(lambda: is_configured() or released.exists(), self._wait_deadline - now)
-            self._mark(environment.RELEASED_MARKER)
+            self.mark(environment.RELEASED_MARKER)
         else:
             came = True
         with contextlib.suppress(TimeoutError):
@@ -213,7 +235,7 @@ class Sidecar:
         self.changed()
 
     async def _answer_paused(self, process: Process, question: int, seconds: float) -> None:
-        reports = await self._peers()
+        reports = [self.elsewhere.report(), *await self._peers()]
         process.tell("answer", id=question, value=paused_within(seconds, [self.history.report(), *reports]))
 
     async def _offer_kept_errors(self, session: Session) -> None:

@@ -1,9 +1,10 @@
 """A job on a cluster."""
 
 import asyncio
+import contextlib
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 
 from ..api import names
@@ -15,7 +16,7 @@ from ..errors import UserError
 from ..kube.client import ApiError, Kube, resource_path
 from ..kube.portforward import forward_port
 from ..wire.text import LineSplitter
-from .target import NoSuchJob, Snapshot, may_pass
+from .target import LOG_TAIL_BYTES, NoSuchJob, Record, Snapshot, may_pass
 
 _FRESH_SECONDS = 0.2  # every rank's log and forward asks for the job
 _POLL_SECONDS = 0.3
@@ -26,6 +27,14 @@ def _snapshot(stored: Json) -> Snapshot:
     job = parse_job(stored, f"the stored job {stored['metadata']['name']}")
     created = datetime.fromisoformat(stored["metadata"]["creationTimestamp"])
     return Snapshot(job, JobStatus.model_validate(stored.get("status", {})), created)
+
+
+def _as_written(job: DebugJob) -> Json:
+    document = job.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+    return {
+        **document,
+        "metadata": {k: v for k, v in document["metadata"].items() if k in ("name", "labels", "annotations")},
+    }
 
 
 async def list_jobs(kube: Kube, namespace: str | None) -> list[Snapshot]:
@@ -39,7 +48,7 @@ class ClusterTarget:
     shares_files = False
 
     def __init__(self, kube: Kube, name: str) -> None:
-        self.kube, self.name = kube, name
+        self.kube, self.name, self.arguments = kube, name, f"-n {kube.namespace} {name}"
         self._path = resource_path(names.PLURAL, kube.namespace, name)
         self._reading = asyncio.Lock()
         self._latest: tuple[float, Snapshot] | None = None
@@ -60,15 +69,29 @@ class ClusterTarget:
             return self._latest[1]
 
     async def create(self, job: DebugJob) -> None:
-        document = job.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
-        kept = {key: value for key, value in document["metadata"].items() if key in ("name", "labels", "annotations")}
-        self._latest = None
-        try:
-            await self.kube.request("POST", self._path.rpartition("/")[0], {**document, "metadata": kept})
-        except ApiError as error:
-            raise (
-                UserError(_NOT_INSTALLED) if error.status == 404 and "namespace" not in str(error) else error
-            ) from None
+        await self._write("POST", self._path.rpartition("/")[0], _as_written(job))
+
+    async def apply(self, job: DebugJob) -> None:
+        """The whole spec is replaced, so that a field that has left the file leaves the job."""
+        stored, written = (await self.read()).job.metadata, _as_written(job)
+        patch: list[Json] = [{"op": "replace", "path": "/spec", "value": written["spec"]}]
+        for kind, old in (("labels", stored.labels), ("annotations", stored.annotations)):
+            patch.append(
+                {
+                    "op": "add",
+                    "path": f"/metadata/{kind}",
+                    "value": {**(old or {}), **written["metadata"].get(kind, {})},
+                }
+            )
+        await self._write("PATCH", self._path, patch)
+
+    async def _write(self, method: str, path: str, body: Json | list[Json]) -> None:
+        async with self._reading:
+            self._latest = None
+            try:
+                await self.kube.request(method, path, body, fieldValidation="Strict")
+            except ApiError as error:
+                raise UserError(_NOT_INSTALLED) if error.status == 404 and '"' not in str(error) else error from None
 
     async def delete(self) -> None:
         await self.read()
@@ -80,18 +103,22 @@ class ClusterTarget:
 
     async def log(self, pod: int, follow: bool) -> AsyncIterator[str]:
         seen = ""  # the latest line's time, so that a stream that broke repeats nothing
-        read_whole = 0  # the attempt whose log has been read to its end
+        read_whole = None  # the attempt whose log has been read to its end
         while True:
             try:
                 snapshot = await self.read()
                 rank, status = snapshot.rank(pod), snapshot.status
-                if rank and rank.state != "Pending" and read_whole != status.attempt:
+                if (
+                    rank
+                    and rank.state != "Pending"
+                    and read_whole != (attempt := (snapshot.job.metadata.uid, status.attempt))
+                ):
                     before = seen
                     async for stamp, line in self._stamped_lines(pod, follow, seen):
                         if stamp > before:
                             seen = max(seen, stamp)
                             yield line
-                    read_whole = status.attempt if rank.state != "Running" else 0
+                    read_whole = attempt if rank.state != "Running" else None
                 if not follow or status.finished:
                     return
             except NoSuchJob:
@@ -101,8 +128,45 @@ class ClusterTarget:
                     raise
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def records(self, ended: Collection[int], with_logs: bool) -> dict[int, Record]:
+        kube, records, by_uid = self.kube, {}, {}
+        async for pod in kube.items(
+            resource_path("pods", kube.namespace), labelSelector=f"{names.JOB_LABEL}={self.name}"
+        ):
+            rank = pod["metadata"]["labels"].get(names.RANK_LABEL, "")
+            containers = [c["name"] for c in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))]
+            main = [c for c in pod["status"].get("containerStatuses", ()) if c["name"] == names.MAIN_CONTAINER]
+            notes = main[0]["state"].get("terminated", {}).get("message", "") if main else ""
+            if rank.isdecimal():
+                records[int(rank)] = Record(notes, containers=containers)
+                if pod["status"].get("phase") != "Running":
+                    by_uid[pod["metadata"]["uid"]] = records[int(rank)]
+        with contextlib.suppress(ApiError):  # Events only add detail
+            events = kube.items(
+                resource_path("events", kube.namespace), fieldSelector="type=Warning,involvedObject.kind=Pod"
+            )
+            for event in [event async for event in events] if by_uid else ():
+                record = by_uid.get(event["involvedObject"].get("uid"))
+                if record and event.get("reason") != "DeadlineExceeded":  # which is how we stop survivors
+                    record.events = [*record.events[-2:], event.get("message", "")[:300]]
+        wanted = [pod for pod in ended if with_logs and pod in records]
+        for index, log in zip(wanted, await asyncio.gather(*map(self._log_tail, wanted)), strict=True):
+            records[index].log = log
+        return records
+
+    async def _log_tail(self, pod: int) -> str:
+        query = {"container": names.MAIN_CONTAINER, "tailLines": "400", "limitBytes": str(4 * LOG_TAIL_BYTES)}
+        with contextlib.suppress(ApiError):
+            return b"".join([chunk async for chunk in self.kube.stream(self._log_path(pod), **query)]).decode(
+                errors="replace"
+            )
+        return ""
+
+    def _log_path(self, pod: int) -> str:
+        return f"{resource_path('pods', self.kube.namespace, names.rank_name(self.name, pod))}/log"
+
     async def _stamped_lines(self, pod: int, follow: bool, since: str) -> AsyncIterator[tuple[str, str]]:
-        path = f"{resource_path('pods', self.kube.namespace, names.rank_name(self.name, pod))}/log"
+        path = self._log_path(pod)
         query = {"container": names.MAIN_CONTAINER, "timestamps": "true", "follow": str(follow).lower()}
         splitter, stamp, in_stamp = LineSplitter(), b"", True
         try:

@@ -1,13 +1,15 @@
 """A job that `debugjob run` runs on this machine."""
 
 import asyncio
+import contextlib
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
+from pathlib import Path
 
 from ..wire.text import LineSplitter
-from .runs import Run, all_runs
-from .target import NoSuchJob, Snapshot
+from .runs import NOTES, Run, all_runs
+from .target import LOG_TAIL_BYTES, NoSuchJob, Record, Snapshot
 
 _POLL_SECONDS = 0.1
 
@@ -20,7 +22,7 @@ class LocalTarget:
     shares_files = True
 
     def __init__(self, name: str, run: Run | None = None) -> None:
-        self.name, self._run = name, run
+        self.name, self._run, self.arguments = name, run, f"--local {name}"
 
     @property
     def run(self) -> Run:
@@ -56,6 +58,20 @@ class LocalTarget:
                 await asyncio.sleep(_POLL_SECONDS)
         for line in splitter.flush():
             yield line
+
+    async def records(self, ended: Collection[int], with_logs: bool) -> dict[int, Record]:
+        pods = range((await self.read()).job.spec.world_size)
+        records = {pod: Record(_tail(self.run.rank_directory(pod) / NOTES)) for pod in pods}
+        for pod in ended if with_logs else ():
+            records[pod].log = _tail(self.run.log_path(pod))
+        return records
+
+
+def _tail(path: Path) -> str:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - LOG_TAIL_BYTES, 0))
+        return file.read(LOG_TAIL_BYTES).decode(errors="replace")
+    return ""
 
 
 async def connect(host: str, port: int) -> socket.socket:

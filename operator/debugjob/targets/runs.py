@@ -17,6 +17,7 @@ from ..api.status import JobStatus
 from ..errors import UserError
 from .target import Snapshot
 
+NOTES = "exit-notes"  # in a rank's directory
 _KEPT_RUNS = 20
 
 

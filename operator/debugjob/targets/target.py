@@ -1,8 +1,8 @@
 """A job as the user's tools see it, wherever it runs."""
 
 import socket
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Collection
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
@@ -11,6 +11,8 @@ from ..api.spec import DebugJob
 from ..api.status import JobStatus, RankStatus
 from ..errors import UserError
 from ..wire.ranks import name_ranks
+
+LOG_TAIL_BYTES = 64 * 1024
 
 
 class NoSuchJob(UserError):
@@ -22,6 +24,7 @@ class Snapshot:
     job: DebugJob
     status: JobStatus
     created: datetime
+    is_ours: bool = True  # otherwise the spec is a stand-in, and the pods are the nodes that we were given
 
     def to_json(self) -> Json:
         return {**self.job.to_json(), "status": self.status.to_json()}
@@ -33,6 +36,8 @@ class Snapshot:
     def pods_of(self, ranks: frozenset[int] | None) -> list[int]:
         """The pods, by their RANK, that hold these of torch's ranks."""
         spec = self.job.spec
+        if not self.is_ours:
+            return list(range(spec.world_size))
         total = spec.world_size * spec.processes_per_pod
         if beyond := [rank for rank in ranks or () if rank >= total]:
             raise UserError(f"{self.job.metadata.name} has no {name_ranks(beyond)}; it has {name_ranks(range(total))}")
@@ -46,8 +51,19 @@ class Snapshot:
             raise UserError(f"{name} has {self.status.phase.lower()} ({self.status.message}); start it again")
 
 
+@dataclass
+class Record:
+    """What is kept of a pod outside it."""
+
+    notes: str = ""
+    log: str = ""
+    containers: list[str] = field(default_factory=list)
+    events: list[str] = field(default_factory=list)  # warnings
+
+
 class Target(Protocol):
     name: str
+    arguments: str  # that name it on a command line
     shares_files: bool  # it runs on this machine
 
     async def read(self) -> Snapshot:
@@ -58,6 +74,9 @@ class Target(Protocol):
 
     def log(self, pod: int, follow: bool) -> AsyncIterator[str]:
         """A pod's lines. Following ends when the job does."""
+
+    async def records(self, ended: Collection[int], with_logs: bool) -> dict[int, Record]:
+        """By pod. Only those that have `ended` get the end of their log."""
 
 
 def may_pass(error: Exception) -> bool:

@@ -30,7 +30,14 @@ def _start_agent():  # type: () -> None
         package = type(sys)("_debugjob")
         package.__path__ = [os.path.dirname(os.path.dirname(_BOOT))]
         sys.modules["_debugjob"] = package
-        __import__("_debugjob.agent.start", fromlist=["start"]).start()
+        __import__("threading")
+        # Many images forbid bytecode, and compiling the agent would then cost every process 20 ms.
+        forbidden, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+        try:
+            agent = __import__("_debugjob.agent.start", fromlist=["start"])
+        finally:
+            sys.dont_write_bytecode = forbidden
+        agent.start()
     except Exception as error:
         sys.stderr.write("debugjob: this process runs without the debugging agent: " + str(error) + "\n")
 

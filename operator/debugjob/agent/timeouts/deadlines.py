@@ -140,10 +140,8 @@ class Alarm:
 
 
 def end_process(what: str, seconds: float) -> None:
-    from ..postmortem import write_note
-
     message = f"{what} timed out after {seconds:g} s"
-    write_note(message)
+    process.current.write_note(error=message, lostPeer=False)
     say(f"{message}, not counting pauses. It cannot be interrupted, so this process ends.")
     os._exit(1)
 

@@ -60,6 +60,7 @@ class _Groups:
         self._wait, self._recv = self._native.Work.wait, self._native.ProcessGroup.recv
         self._seconds: weakref.WeakKeyDictionary[Any, float | None] = weakref.WeakKeyDictionary()  # by group
         self._watched: weakref.WeakKeyDictionary[Any, tuple[Any, str, float | None]] = weakref.WeakKeyDictionary()
+        self.transfers: weakref.WeakKeyDictionary[Any, tuple[str, Any, int | None]] = weakref.WeakKeyDictionary()
         self._in_explicit_wait: list[Any] = []  # groups whose own timeout is overruled for now
         self._expired: dict[int, str] = {}  # why we broke each group, by its id
         self._unfinished: dict[str, set[tuple[str, str]]] = {}  # what each recorder was behind with, last time
@@ -174,6 +175,7 @@ class _Groups:
             work = original(group, *arguments, **options)
             if work is not None and group in self._seconds and self._is_gloo(group):
                 watched[work] = (group, f"{what} operation", self._seconds[group])
+                self.transfers[work] = (what, group, arguments[1] if len(arguments) > 2 else None)
             return work
 
         def patient_wait(work: Any, timeout: timedelta = _NO_TIMEOUT) -> Any:

@@ -1,0 +1,100 @@
+"""The same job in steps, each of which adds one thing."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..api.spec import DebugJob
+from ..attach.launching import launched_locally, launched_on_cluster
+from ..diagnose.collecting import collect
+from ..diagnose.judging import judge
+from ..diagnose.verdict import Verdict
+from ..local.runner import Console
+from ..targets.target import Target
+
+if TYPE_CHECKING:
+    from ..kube.client import Kube
+
+_LOOK_SECONDS = 5.0
+_SURE_AFTER = 3  # verdicts of stuck in a row
+_START_SECONDS = 300  # for pods to be scheduled and pull their images, besides a step's own time
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    added: str
+    is_small: bool
+    is_local: bool
+
+
+STEPS = (
+    Step("smallest, on this machine", "nothing: the fault is in the code or its data", True, True),
+    Step("full size, on this machine", "more ranks: the code assumes something about their number", False, True),
+    Step("smallest, on the cluster", "the image, the pods' settings and the cluster's network", True, False),
+    Step("full size, on the cluster", "more pods: capacity, quota, or one bad node", False, False),
+)
+
+
+def _for_step(job: DebugJob, step: Step, seconds: int) -> DebugJob:
+    """Under a name of its own, so that no job of the user's is touched."""
+    spec = job.spec
+    update = {
+        "debug": spec.debug.model_copy(
+            update={"enabled": True, "wait_for": None, "on_exception": "Exit", "wait_seconds": 1}
+        ),
+        "clients": spec.clients.model_copy(update={"replicas": min(spec.clients.replicas, 1)} if step.is_small else {}),
+        "processes_per_pod": 1 if step.is_small else spec.processes_per_pod,
+        "suspend": False,
+        # Should we be killed, the cluster cleans up.
+        "active_deadline_seconds": seconds + 2 * _START_SECONDS,
+        "ttl_seconds_after_finished": 600,
+    }
+    name = f"{job.metadata.name[:41]}-ladder-{secrets.token_hex(2)}"
+    metadata = job.metadata.model_copy(update={"name": name})
+    return job.model_copy(update={"metadata": metadata, "spec": spec.model_copy(update=update)})
+
+
+async def climb(
+    job: DebugJob, directory: Path, cluster: Callable[[], "Kube"] | None, seconds: int
+) -> AsyncIterator[tuple[Step, Verdict, bool]]:
+    is_small_already = job.spec.world_size <= 2 and job.spec.processes_per_pod == 1
+    for step in STEPS:
+        if (is_small_already and not step.is_small) or (cluster is None and not step.is_local):
+            continue
+        sized = _for_step(job, step, seconds)
+        async with contextlib.AsyncExitStack() as stack:
+            if step.is_local or cluster is None:
+                launched = launched_locally(sized, directory, Console(lambda rank, line: None, lambda text: None))
+            else:
+                from ..targets.cluster import ClusterTarget
+
+                kube = await stack.enter_async_context(cluster())
+                launched = launched_on_cluster(sized, ClusterTarget(kube, sized.metadata.name), directory)
+            verdict = await _watch(await stack.enter_async_context(launched), seconds)
+        yield step, verdict, verdict.verdict in ("healthy", "slow")
+
+
+async def _watch(target: Target, seconds: int) -> Verdict:
+    deadline, stuck, has_started = time.monotonic() + seconds + _START_SECONDS, 0, False
+    while True:
+        look_at = time.monotonic() + _LOOK_SECONDS
+        while time.monotonic() < look_at and not (status := (await target.read()).status).finished:
+            if status.phase == "Running" and not has_started:
+                deadline, has_started = time.monotonic() + seconds, True
+            await asyncio.sleep(0.2)
+        evidence = await collect(target)
+        verdict = judge(evidence)
+        stuck = stuck + 1 if verdict.verdict == "stuck" else 0
+        if (
+            evidence.snapshot.status.finished
+            or verdict.verdict == "failed"
+            or stuck >= _SURE_AFTER
+            or time.monotonic() > deadline
+        ):
+            return verdict

@@ -1,0 +1,163 @@
+"""Commands that bring a job in, and rerun it after an edit."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import click
+
+from ..errors import UserError
+from .options import (
+    PORT,
+    asynchronous,
+    chosen,
+    env_file_option,
+    job_file,
+    job_name,
+    load_chosen_job,
+    open_kube,
+    open_target,
+    remember_cluster,
+    remember_site,
+)
+
+_AS_TYPED = {"ignore_unknown_options": True, "allow_interspersed_args": False}
+_command = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True), metavar="FILE...")
+@click.option("--name", help="Which job or launch configuration, if there are several.")
+@click.option("--image", metavar="IMAGE", help="The image to use.")
+def import_command(files: tuple[Path, ...], name: str | None, image: str | None) -> None:
+    """Print a DebugJob made from a PyTorchJob, TrainJob, JobSet, Indexed Job or launch.json. - is standard input."""
+    from ..importers.importing import import_job
+    from .printing import say
+
+    text, notes = import_job(list(files), name, image)
+    click.echo(text, nl=False)
+    for note in notes:
+        say(note)
+
+
+@click.command(context_settings=_AS_TYPED)
+@click.option("--name", help="The job's name. Default: this directory's.")
+@click.option("--image", metavar="IMAGE", help="The image, for a cluster.")
+@click.option("--clients", type=click.IntRange(0, 1023), default=1, show_default=True, help="Ranks besides rank 0.")
+@click.option("--file", type=click.Path(path_type=Path), default="debugjob.yaml", show_default=True)
+@_command
+def init(name: str | None, image: str | None, clients: int, file: Path, command: tuple[str, ...]) -> None:
+    """Write a first job file for a command: debugjob init -- python train.py"""
+    from ..api.env_file import literal
+    from ..importers import reading
+    from ..importers.importing import job_text
+    from ..plan.launchers import torchrun_flags
+    from .printing import say
+
+    workers = (torchrun_flags(list(command)) or {}).get("nproc_per_node", "")
+    spec = {"image": image, "command": list(map(literal, command)), "clients": {"replicas": clients}}
+    spec["processesPerPod"] = int(workers) if workers.isdecimal() else None  # type: ignore[assignment]
+    metadata = {"name": name or reading.job_name(file.absolute().parent.name)}
+    text, notes = job_text(reading.Imported(metadata, reading.without_empty(spec)), "this job")
+    try:
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}; give another --file") from None
+    for line in (*notes, f"wrote {file}; next: debugjob run {file}"):
+        say(line)
+
+
+@click.command()
+@job_file
+@click.option("--watch", is_flag=True, help="Sync and restart whenever a file is saved.")
+@click.option("-d", "--detach", is_flag=True, help="Return once every rank has started.")
+@click.option("--wait", is_flag=True, help="Hold every rank before its first line until a debugger attaches.")
+@click.option("--port", type=PORT, metavar="P", help="The port for an editor. Default: 5678, or a free one.")
+@env_file_option
+@remember_cluster
+@asynchronous
+async def up(file: Path, watch: bool, detach: bool, wait: bool, port: int | None) -> int:
+    """Apply a job with your source laid over it, follow its logs, and offer the debug session."""
+    from ..attach.following import follow
+    from ..sync.development import Development
+    from ..targets.cluster import ClusterTarget
+    from .printing import say, show_line
+
+    job, directory = load_chosen_job(file), file.absolute().parent
+    if watch and (detach or not job.spec.sync):
+        raise UserError("--watch needs sync.path in the job file, and does not go with --detach")
+    async with open_kube(job.metadata.namespace) as kube:
+        target = ClusterTarget(kube, job.metadata.name)
+        development = Development(target, directory, say)
+        await development.up(job.waiting_everywhere() if wait else job)
+        if detach:
+            return int((await target.read()).status.phase == "Failed")
+        return await follow(target, development, directory, port, watch, say, show_line)
+
+
+@click.command()
+@job_name
+@remember_cluster
+@asynchronous
+async def down(name: str) -> None:
+    """Delete a job and its pods."""
+    from ..targets.cluster import ClusterTarget
+    from .printing import say
+
+    async with open_target(name) as target:
+        assert isinstance(target, ClusterTarget)
+        await target.delete()
+    say(f"deleted {name}")
+
+
+@click.command()
+@job_name
+@click.option(
+    "--source", type=click.Path(file_okay=False, exists=True, path_type=Path), help="Default: where `up` took it from."
+)
+@remember_site
+@asynchronous
+async def restart(name: str, source: Path | None) -> None:
+    """Sync what has changed, and rerun every rank in the pods that it has."""
+    from ..sync.development import Development, can_rerun_in_place, remembered_source, restart_in_place
+    from .printing import say
+
+    async with open_target(name) as target:
+        snapshot = await target.read()
+        if chosen("local"):
+            if not can_rerun_in_place(snapshot):
+                raise UserError(f"{name} has ranks that have ended, or has debugging off; start it with debugjob run")
+            await restart_in_place(target, snapshot, None, say)
+        else:
+            from ..targets.cluster import ClusterTarget
+
+            assert isinstance(target, ClusterTarget)
+            await Development(
+                target, source or (remembered_source(target) if snapshot.job.spec.sync else None), say
+            ).restart()
+    say(f"restarted {name}")
+
+
+@click.command("exec", context_settings=_AS_TYPED)
+@click.option(
+    "--port", type=PORT, default=5678, show_default=True, metavar="P", help="Plus the task's number on this node."
+)
+@click.option("--wait", is_flag=True, help="Wait for a debugger before the first line.")
+@_command
+def exec_command(port: int, wait: bool, command: tuple[str, ...]) -> None:
+    """Run one node's command so that it can be debugged. DEBUGJOB_DISABLE=1 runs it plainly."""
+    if os.environ.get("DEBUGJOB_DISABLE", "").lower() not in ("", "0", "false", "no"):
+        import signal
+
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+            signal.signal(number, signal.SIG_DFL)
+        with contextlib.suppress(OSError):
+            os.execvp(command[0], command)
+        raise UserError(f"cannot run {command[0]}; check the command after --")
+    import asyncio
+
+    from ..local.wrapping import run_wrapped
+    from .printing import say
+
+    raise SystemExit(asyncio.run(run_wrapped(list(command), port, wait, say)))

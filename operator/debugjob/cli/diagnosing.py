@@ -1,0 +1,132 @@
+"""Commands that say why a job is stuck or dead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import UserError
+from .options import (
+    asynchronous,
+    chosen,
+    connect_option,
+    env_file_option,
+    job_file,
+    load_chosen_job,
+    open_kube,
+    open_target,
+    optional_job_name,
+    output_option,
+    ranks_option,
+    remember_cluster,
+    remember_site,
+)
+
+if TYPE_CHECKING:
+    from ..diagnose.verdict import Verdict
+
+_MOST_CULPRITS_SHOWN = 4
+
+
+def verdict_lines(verdict: Verdict) -> Iterator[str]:
+    yield f"{verdict.verdict} ({verdict.kind}): {verdict.summary}"
+    for culprit in verdict.culprits[:_MOST_CULPRITS_SHOWN]:
+        where = f": {culprit.place.file}:{culprit.place.line}" if culprit.place else ""
+        yield f"  culprit: rank {culprit.rank} ({culprit.pod.name}){where}"
+        if culprit.place and culprit.place.source:
+            yield f"      {culprit.place.source}"
+    yield from (f"  evidence: {line}" for line in (*verdict.quotes, *verdict.evidence))
+    yield f"  next: {verdict.advice}"
+
+
+@click.command()
+@optional_job_name
+@ranks_option
+@click.option("--all-frames", is_flag=True, help="Do not fold the frames of libraries.")
+@output_option
+@connect_option
+@remember_site
+@asynchronous
+async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: bool, output: str | None) -> None:
+    """Show the stack of every thread of every rank, merged into one tree."""
+    from ..diagnose import tree
+    from ..diagnose.collecting import collect
+    from .printing import show, show_data
+
+    async with open_target(name) as target:
+        (await target.read()).require_debuggable()
+        root = tree.merge(await collect(target, ranks, seconds=0), fold=not all_frames)
+    if output:
+        show_data({"threads": root.to_json()["children"]}, output)
+    else:
+        show("\n".join(tree.lines(root)))
+
+
+@click.command()
+@optional_job_name
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page to hand on.")
+@output_option
+@connect_option
+@remember_site
+@asynchronous
+async def why(name: str | None, html: Path | None, output: str | None) -> None:
+    """Say why a job is stuck or dead: which rank, which line, and what to do."""
+    from ..diagnose.collecting import collect
+    from ..diagnose.judging import judge
+    from ..diagnose.page import page
+    from .printing import show, show_data
+
+    async with open_target(name) as target:
+        evidence = await collect(target)
+    verdict = judge(evidence)
+    show_data(verdict.to_json(), output) if output else show("\n".join(verdict_lines(verdict)))
+    if html:
+        try:
+            html.write_text(page(evidence, verdict), encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise UserError(f"cannot write {html}: {error.strerror}; give --html another path") from None
+
+
+@click.command()
+@click.option("--image", metavar="IMAGE", help="Probe with this image, and run an all_reduce if it has torch.")
+@click.option("--gpus", type=click.IntRange(0, 64), default=0, help="Give each probe pod this many, and use NCCL.")
+@click.option("--seconds", type=click.IntRange(10), default=180, show_default=True, help="How long the probe may take.")
+@remember_cluster
+@asynchronous
+async def doctor(image: str | None, gpus: int, seconds: int) -> int:
+    """Check that a cluster can run and debug jobs, and name the fix for what cannot."""
+    from ..checkup.doctor import examine
+    from .printing import show
+
+    failures = 0
+    async with open_kube() as kube:
+        async for finding in examine(kube, image, gpus, seconds):
+            show(f"{'FAIL' if finding.fix else 'ok':4}  {finding.check}: {finding.found}")
+            if finding.fix:
+                show(f"      fix: {finding.fix}")
+                failures += 1
+    return min(failures, 1)
+
+
+@click.command()
+@job_file
+@click.option("--seconds", type=click.IntRange(5), default=60, show_default=True, help="How long each step may run.")
+@env_file_option
+@remember_site
+@asynchronous
+async def ladder(file: Path, seconds: int) -> int:
+    """Tell "my code" from "my cluster": run a job small and then whole, here and then there, until a step fails."""
+    from ..checkup.ladder import climb
+    from .printing import show
+
+    job = load_chosen_job(file)
+    cluster = None if chosen("local") else lambda: open_kube(job.metadata.namespace)
+    async for step, verdict, has_passed in climb(job, file.absolute().parent, cluster, seconds):
+        show(f"{'ok' if has_passed else 'FAIL':4}  {step.name}: {verdict.summary}")
+        if not has_passed:
+            show("\n".join([f"This step added {step.added}.", *verdict_lines(verdict)]))
+            return 1
+    return 0

@@ -1,0 +1,1 @@
+"""Turns other tools' job files into DebugJobs, listing whatever does not carry over."""

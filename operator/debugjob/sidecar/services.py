@@ -1,0 +1,104 @@
+"""Requests of our own on the debug port. They need no session, and disturb none.
+
+debugjob/evidence {seconds}   the rank's state, and each process's stacks after watching it that long
+debugjob/describe             who this is
+debugjob/paused {isPaused}    another rank, which we may have no way to ask, is paused or no longer
+debugjob/prepare              the command's end no longer ends the rank, since its peers are about to be killed
+debugjob/halt, debugjob/start
+debugjob/compare {digests}, debugjob/write {pieces}
+"""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..hub.peer import Refusal
+from ..hub.port import version_mismatch
+from ..hub.session import Handler
+from ..wire import environment
+from ..wire.framing import Json
+from .evidence import inspect
+from .launcher import Launcher
+from .overlay import Overlay
+
+if TYPE_CHECKING:
+    from .rank import Sidecar
+
+_ABANDONED_SECONDS = 120.0  # a restart whose client has gone quiet is finished without it
+_LONGEST_WATCH = 10.0
+
+
+class Services:
+    def __init__(self, sidecar: "Sidecar", launcher: Launcher, sync_dir: Path | None) -> None:
+        self._sidecar, self._launcher = sidecar, launcher
+        self._overlay = Overlay(sync_dir, sidecar.run_dir / "synced") if sync_dir else None
+        self._abandoned: asyncio.TimerHandle | None = None
+        self._is_halted = False
+
+    def handlers(self) -> dict[str, Handler]:
+        names = ("evidence", "describe", "paused", "prepare", "halt", "start", "compare", "write")
+        return {f"debugjob/{name}": functools.partial(self._checked, getattr(self, f"_{name}")) for name in names}
+
+    async def _checked(self, handler: Callable[[Json], Awaitable[Json | None]], arguments: Json) -> Json:
+        if arguments.get("protocol") != environment.PROTOCOL:
+            raise Refusal(version_mismatch(f"rank {self._sidecar.rank}", arguments.get("protocol")))
+        return await handler(arguments) or {}
+
+    async def _describe(self, arguments: Json) -> Json:
+        sidecar = self._sidecar
+        return {"rank": sidecar.rank, "pod": sidecar.pod, "state": sidecar.history.state}
+
+    async def _evidence(self, arguments: Json) -> Json:
+        sidecar, seconds = self._sidecar, min(float(arguments["seconds"]), _LONGEST_WATCH)
+        reports = await asyncio.gather(
+            *(inspect(p, seconds, sidecar.run_dir, self._launcher) for p in sidecar.processes)
+        )
+        facts = {"processes": reports, "isStalled": sidecar.history.is_stalled}
+        session = sidecar.port.session
+        paused = [thread.pid for thread in session.threads.stopped] if session else []
+        return {**await self._describe(arguments), **facts, "pausedPids": paused}
+
+    async def _paused(self, arguments: Json) -> None:
+        self._sidecar.elsewhere.enter("Paused" if arguments["isPaused"] else "Detached")
+
+    async def _prepare(self, arguments: Json) -> None:
+        self._sidecar.mark(environment.RESTARTING_MARKER)
+        if self._abandoned:
+            self._abandoned.cancel()
+        self._abandoned = asyncio.get_running_loop().call_later(
+            _ABANDONED_SECONDS, lambda: self._sidecar.spawn(self._finish_abandoned_restart())
+        )
+
+    async def _finish_abandoned_restart(self) -> None:
+        await (self._start if self._is_halted or not self._sidecar.processes else self._unprepare)({})
+
+    async def _unprepare(self, arguments: Json) -> None:
+        self._sidecar.mark(environment.RESTARTING_MARKER, False)
+
+    async def _halt(self, arguments: Json) -> None:
+        await self._prepare(arguments)
+        self._is_halted = True
+        await self._launcher.halt()
+
+    async def _start(self, arguments: Json) -> None:
+        if self._abandoned:
+            self._abandoned.cancel()
+        self._abandoned, self._is_halted = None, False
+        self._sidecar.begin_anew()
+        await self._launcher.start()
+
+    def _files(self) -> Overlay:
+        if self._overlay is None:
+            raise Refusal("this job has no sync.path; add it to the job file and run debugjob up again")
+        return self._overlay
+
+    async def _compare(self, arguments: Json) -> Json:
+        return {"needed": await asyncio.to_thread(self._files().compare, arguments["digests"])}
+
+    async def _write(self, arguments: Json) -> None:
+        if self._abandoned:
+            await self._prepare(arguments)
+        for piece in arguments["pieces"]:
+            self._files().write(piece)

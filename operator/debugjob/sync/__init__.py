@@ -1,0 +1,1 @@
+"""Lays local source over a job's pods, and reruns it in place."""

@@ -1,0 +1,11 @@
+import sys
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+for step in range(9):
+    if rank == 1 and step == 4:
+        sys.exit(0)  # culprit
+    dist.all_reduce(torch.ones(1))
