@@ -29,6 +29,10 @@ userRole:
   # The role to bind to people who debug.
   create: true
 
+networkPolicy:
+  # In these namespaces, let only job pods reach job pods, and the operator their state port.
+  namespaces: []
+
 resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 512Mi}

@@ -114,5 +114,14 @@ class Namespace:
             port = int(forward.expect(r"Forwarding from 127\.0\.0\.1:(\d+)")[0])
             yield lambda: Client.connect(port)
 
+    def as_user(self, kubeconfig, role="--clusterrole=debugjob-user"):
+        """The flags with which a command runs as someone who has only that role here."""
+        self.kubectl("create", "serviceaccount", "user")
+        self.kubectl("create", "rolebinding", "user", role, f"--serviceaccount={self.name}:user")
+        config = json.loads(shell("kubectl", "config", "view", "--raw", "-o", "json").stdout)
+        config["users"][0]["user"] = {"token": self.kubectl("create", "token", "user").stdout.strip()}
+        kubeconfig.write_text(json.dumps(config))
+        return ["--kubeconfig", kubeconfig, "-n", self.name]
+
     def whole_job(self, *flags, name="job", **options):
         return whole_job_client(name, "-n", self.name, *flags, **options)

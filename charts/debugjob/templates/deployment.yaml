@@ -50,6 +50,8 @@ spec:
           ports:
             - name: health
               containerPort: 8080
+            - name: metrics
+              containerPort: 9090
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 1

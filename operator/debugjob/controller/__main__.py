@@ -10,6 +10,7 @@ import os
 from typing import Any
 
 import kopf
+import prometheus_client
 
 from ..api import names
 from ..kube.client import ClusterChoice, Kube
@@ -49,6 +50,7 @@ async def _operate() -> None:
     sidecar = SidecarConfig(**json.loads(os.environ["DEBUGJOB_SIDECAR"]))
     namespace = os.environ.get("DEBUGJOB_NAMESPACE")
     ip = os.environ["POD_IP"]
+    prometheus_client.start_http_server(9090, ip)
     async with Kube(ClusterChoice()) as kube:
         reconciler = Reconciler(kube, sidecar)
         try:

@@ -9,7 +9,7 @@ from ..api.model import Json
 from ..api.spec import DebugJob
 from ..kube.client import ApiError, Kube, resource_path
 from ..manifests.injection import SidecarConfig
-from ..manifests.pod import cluster_site, pod
+from ..manifests.pod import cluster_site, pod, restricted
 from ..plan.ranks import plan_rank
 from ..wire.exits import MAX_MESSAGE
 from .actions import Action, Create, CreatePods, Delete, DeleteJob, Stop, TellMasterIp
@@ -63,12 +63,22 @@ class Effects:
         async def create_until_refused() -> None:
             for rank in remaining:
                 plan = plan_rank(self._job, cluster_site(self._job), rank)
-                if not await self._create(pod(self._job, plan, attempt, self._sidecar)):
+                if not await self._create_pod(pod(self._job, plan, attempt, self._sidecar)):
                     return
 
         outcomes = await asyncio.gather(*(create_until_refused() for _ in range(_CREATORS)), return_exceptions=True)
         for error in filter(None, outcomes):
             raise error
+
+    async def _create_pod(self, manifest: Json) -> bool:
+        """Many images need root, so a pod is locked down only where its namespace insists."""
+        if await self._create(manifest):
+            return True
+        key = ("pods", manifest["metadata"]["name"])
+        if 'PodSecurity "restricted' not in self.refusals[key].message:
+            return False
+        del self.refusals[key]
+        return await self._create(restricted(manifest))
 
     async def _create(self, manifest: Json) -> bool:
         path = resource_path(plural_of(manifest), self._job.metadata.namespace)

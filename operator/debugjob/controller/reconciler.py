@@ -12,6 +12,7 @@ from ..api.status import JobStatus
 from ..errors import UserError
 from ..kube.client import ApiError, Kube, resource_path
 from ..manifests.injection import SidecarConfig
+from . import metrics
 from .conditions import in_phase
 from .debug_states import DebugStates
 from .decide import decide
@@ -41,13 +42,18 @@ class _Scratch:
 
 class Reconciler:
     def __init__(self, kube: Kube, sidecar: SidecarConfig) -> None:
-        self.queue = WorkQueue(self._reconcile)
+        self.queue = WorkQueue(self._measured)
         self._kube, self._sidecar = kube, sidecar
         self._scratch: dict[JobKey, _Scratch] = {}
+
+    async def _measured(self, key: JobKey) -> float | None:
+        with metrics.PASS_SECONDS.time(), metrics.PASS_ERRORS.count_exceptions():
+            return await self._reconcile(key)
 
     async def _reconcile(self, key: JobKey) -> float | None:
         stored = await self._read_job(key)
         if stored is None:
+            metrics.phases.pop(key, None)
             if gone := self._scratch.pop(key, None):
                 gone.debug.follow({})
             return None
@@ -69,6 +75,7 @@ class Reconciler:
         observed = Observed(pods, services + config_maps, refusals, scratch.debug.states, scratch.debug.stalled)
         decision = decide(job, before, observed, now)
         after = decision.status
+        metrics.phases[key] = after.phase
         await self._store(key, stored, before, after)
 
         debuggable = pods if job.spec.debug.enabled and not after.finished else ()
@@ -114,6 +121,7 @@ class Reconciler:
             {"op": "add", "path": "/status", "value": after.to_json()},
         ]
         await self._kube.request("PATCH", f"{resource_path(names.PLURAL, *key)}/status", patch)
+        metrics.STATUS_WRITES.inc()
 
 
 def _now() -> datetime:

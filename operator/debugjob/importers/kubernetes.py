@@ -107,6 +107,11 @@ def train_job(document: Fields, others: list[Json]) -> Imported:
         if any(target.take("name") == "node" for target in override.each("targetJobs")):
             patch = override.take_rest()
             template = merge(template, patch if "spec" in patch or "metadata" in patch else {"spec": patch})
+    for patch_entry in spec.each("runtimePatches"):
+        patch_entry.ignore(manager=..., time=...)
+        for patched in patch_entry.inside("trainingRuntimeSpec", "template", "spec").each("replicatedJobs"):
+            if patched.take("name") == "node":
+                template = merge(template, patched.inside("template", "spec").take("template", dict, {}))
     pod = Fields(template, "node.template")
     role = read_role(pod, "node", notes)
     own_workers, usual_workers = (_workers(f, "numProcPerNode", role, notes) for f in (trainer, policy.inside("torch")))

@@ -5,10 +5,11 @@ from ..api.model import Json
 from ..api.spec import DebugJob
 from ..plan.ranks import RankPlan, Site
 from ..plan.templates import merge
-from .children import child_metadata, file_keys, files_name
+from .children import child_metadata, digest, file_keys, files_name
 from .injection import SidecarConfig, inject
 
 FILES_DIR = "/etc/debugjob/files"
+_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def cluster_site(job: DebugJob) -> Site:
@@ -19,6 +20,8 @@ def pod(job: DebugJob, plan: RankPlan, attempt: int, sidecar: SidecarConfig) -> 
     """Our defaults, then the user's template, then what a rank cannot work without."""
     metadata = child_metadata(job, plan.name, plan.rank)
     metadata["labels"][names.ATTEMPT_LABEL] = str(attempt)
+    if queue := (job.metadata.labels or {}).get(_QUEUE_LABEL):
+        metadata = merge(metadata, _pod_group(job, queue, attempt))
     defaults = {
         "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": names.MAIN_CONTAINER}},
         "spec": {
@@ -45,6 +48,29 @@ def pod(job: DebugJob, plan: RankPlan, attempt: int, sidecar: SidecarConfig) -> 
         spec["volumes"].append({"name": "debugjob-files", "configMap": {"name": files_name(job, plan), "items": items}})
         main["volumeMounts"].append({"name": "debugjob-files", "mountPath": FILES_DIR, "readOnly": True})
     return inject(manifest, job, plan, sidecar) if job.spec.debug.enabled else manifest
+
+
+def _pod_group(job: DebugJob, queue: str, attempt: int) -> Json:
+    """Kueue admits the pods together. Each attempt is a group of its own, since no pod is ever replaced singly."""
+    group = f"{job.metadata.name}-{digest([job.metadata.uid, attempt])[:8]}"
+    return {
+        "labels": {_QUEUE_LABEL: queue, "kueue.x-k8s.io/pod-group-name": group},
+        "annotations": {
+            "kueue.x-k8s.io/pod-group-total-count": str(job.spec.world_size),
+            "kueue.x-k8s.io/retriable-in-group": "false",
+        },
+    }
+
+
+def restricted(manifest: Json) -> Json:
+    """With what the restricted Pod Security level asks for, wherever the user has said nothing."""
+    spec = manifest["spec"]
+    locked = {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
+    containers = {
+        kind: [merge(locked, c) for c in spec[kind]] for kind in ("containers", "initContainers") if kind in spec
+    }
+    pod_wide = {"securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}
+    return {**manifest, "spec": merge(pod_wide, {**spec, **containers})}
 
 
 def _main_container(plan: RankPlan, template: Json) -> Json:

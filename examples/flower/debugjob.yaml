@@ -1,0 +1,18 @@
+apiVersion: debugjob.dev/v1alpha1
+kind: DebugJob
+metadata:
+  name: flower
+spec:
+  image: debugjob-example-flower:dev
+  successPolicy: Federator # SuperNodes never end by themselves
+  env:
+    - {name: FLWR_HOME, value: /tmp/flower-$(MASTER_PORT)-$(RANK)}
+  federator:
+    command: [sh, federator.sh]
+  clients:
+    replicas: 2
+    command: [flower-supernode, --insecure]
+    args:
+      - --superlink=$(MASTER_ADDR):$(MASTER_PORT)
+      - --node-config=partition-id=$(DEBUGJOB_CLIENT_INDEX) num-partitions=$(DEBUGJOB_CLIENT_COUNT)
+      - --port=1909$(RANK) # in a local run, each needs its own

@@ -1,0 +1,136 @@
+"""`stacks`, `why` and what a run says unasked."""
+
+import html.parser
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.commands import debugjob, wait_until
+from tests.support.jobs import write_job
+
+SPLIT = """
+    import ctypes, os, queue, threading, cues
+    RANK = int(os.environ["RANK"])
+    def feed():
+        queue.Queue().get()
+    def work():
+        if RANK == 2:
+            print("waiting for ever", flush=True)
+            ctypes.PyDLL(None).sleep(600)  # native
+        cues.wait("end")  # common
+    threading.Thread(target=feed, daemon=True).start()
+    work()
+"""
+
+
+def test_stacks_merge_ranks_fold_libraries_and_see_past_the_gil(run, python):
+    job = run(SPLIT, python, ranks=4)
+    job.expect("waiting for", 4)
+    lines = debugjob("stacks", "--local", "job").stdout.splitlines()
+    assert lines[:3] == [
+        "ranks 0-3: MainThread",
+        "  <module> (main.py:11)   work()",
+        f'    ranks 0-1,3: work (main.py:{job.line("common")})   cues.wait("end")  # common',
+    ]
+    assert f"    rank 2: work (main.py:{job.line('native')})" in lines
+    assert lines[lines.index("  feed (main.py:4)   queue.Queue().get()") + 1] == "  [threading: wait]"
+    unfolded = json.loads(debugjob("stacks", "--local", "job", "--all-frames", "--ranks", "1", "-o", "json").stdout)
+    assert "get (queue.py:" in json.dumps(unfolded)
+    assert {thread["ranks"] for thread in unfolded["threads"]} == {"1"}
+
+
+def test_a_stall_is_reported_unasked_and_cleared_when_the_job_moves(run):
+    program = """
+        import cues, time
+        cues.wait("go")  # polling
+        for step in range(10**6):
+            time.sleep(0.05)
+    """
+    job = run(program, ranks=2, debug={"stallSeconds": 1})
+    job.expect(r"debugjob: stuck \(polling\): ranks 0-1 .*\n.*culprit: rank 0")
+    assert job.status()["conditions"][0]["type"] == "Stalled"
+    job.cue("go")
+    wait_until(lambda: "conditions" not in job.status(), "the stall to clear")
+
+
+def test_waiting_paused_holding_and_dead_each_have_their_verdict(run):
+    job = run("import os\nx = 1  # stop\n{}[os.environ['RANK']]  # raise\n", wait=True)
+    job.await_debug("Waiting")
+    assert job.why()["verdict"] == "waiting"
+    with job.client() as dap:
+        dap.attach(job.at("stop")).stopped()
+        paused = job.why()
+        assert (paused["verdict"], paused["culprits"][0]["line"]) == ("paused", job.line("stop"))
+    job.await_debug("Holding")
+    holding = job.why()
+    assert holding["advice"] == "inspect its frames: debugjob debug --local job"
+    with job.client() as dap:
+        dap.resume(dap.attach().stopped())
+    assert job.finish() == 1
+    assert "failed (exception): rank 0 raised KeyError at main.py:3" in job.output
+    for verdict in (holding, job.why()):
+        assert (verdict["verdict"], verdict["culprits"][0]["line"]) == ("failed", job.line("raise"))
+
+
+def test_a_rank_without_an_agent_gives_unknown(run):
+    assert (found := run("loop.py", command=["python", "-E", "main.py"]).why())["verdict"] == "unknown"
+    assert found["kind"] == "no-agent"
+
+
+def test_pods_that_each_formed_a_world_of_their_own_did_not_really_succeed(run):
+    program = "import torch.distributed as d\nd.init_process_group('gloo', store=d.HashStore(), rank=0, world_size=1)\n"
+    job = run(program, ranks=2)
+    assert job.finish() == 0
+    assert "failed (separate-worlds): 2 pods formed separate worlds" in job.output
+
+
+def test_the_ladder_stops_at_the_step_that_brings_the_fault(tmp_path):
+    file = write_job(tmp_path, "import os\nshard = ['a', 'b'][int(os.environ['RANK'])]\n", ranks=3)
+    first, second, added, *verdict = debugjob("ladder", "--local", file, code=1).stdout.splitlines()
+    assert first.startswith("ok    smallest, on this machine")
+    assert second == "FAIL  full size, on this machine: rank 2 raised IndexError at main.py:2"
+    assert added.startswith("This step added more ranks")
+    assert verdict[0].startswith("failed (exception)")
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.long
+def test_the_page_shows_in_a_browser_and_holds_no_values(run, tmp_path):
+    program = """
+        import os, torch
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        secret = os.environ["SECRET"]
+        dist.all_reduce(torch.ones(3))
+        dist.barrier() if dist.get_rank() == 1 else dist.all_reduce(torch.ones(3))  # </pre><script>alert(1)</script>
+    """
+    job = run(program, ranks=3, env=[{"name": "SECRET", "value": "hunter2"}])
+    wait_until(lambda: job.why("--html", tmp_path / "why.html")["verdict"] == "stuck")
+    quiet = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    browser = [shutil.which("chromium"), *quiet.split(), *["--no-sandbox"] * (os.geteuid() == 0)]
+    browser += [f"--user-data-dir={tmp_path}/profile", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    page = Page(subprocess.check_output([*browser, "--dump-dom", (tmp_path / "why.html").as_uri()], text=True))
+    assert [tag["class"] for name, tag in page.tags if name == "li" and "title" in tag] == [
+        "waiting",
+        "culprit",
+        "waiting",
+    ]
+    for expected in ("rank 0,2rank 1", "all_reduce [3] (unfinished)", "ranks 0-2: MainThread", "<script>alert(1)"):
+        assert expected in page.text
+    assert not [name for name, tag in page.tags if name == "script" or {"src", "href"} & tag.keys()]
+    assert "hunter2" not in (tmp_path / "why.html").read_text()
