@@ -25,7 +25,8 @@ time.sleep(600)  # stop
 def project(namespace, tmp_path):
     """An image with no shell, cp or tar, to run as a non-root user with a read-only root."""
     (tmp_path / "Dockerfile").write_text(
-        f"FROM {PLAIN_IMAGE}\nWORKDIR /app\nRUN echo 'VERSION = 0' >helper.py && touch built.so && rm /bin/tar /bin/cp /bin/sh\n"
+        f"FROM {PLAIN_IMAGE}\nWORKDIR /app\nRUN echo 'VERSION = 0' >helper.py && touch built.so"
+        " && rm /bin/tar /bin/cp /bin/sh\n"
     )
     shell(TESTCLUSTER, "build", "bare:1", tmp_path)
     locked = {"runAsUser": 4321, "readOnlyRootFilesystem": True}

@@ -46,22 +46,15 @@ def test_a_blocked_port(namespace):
     namespace.apply(cluster_job(program, image=TORCH_IMAGE, ranks=2, clients={"args": [namespace.name]}))
     namespace.await_log(1, "waiting for go")
     pid = shell(TESTCLUSTER, "exec", "pgrep", "-f", f"^python .* {namespace.name}$").stdout.strip()
-    shell(
-        TESTCLUSTER,
-        "exec",
-        "nsenter",
-        "-t",
-        pid,
-        "-n",
-        *["iptables", "-A", "OUTPUT", "-p", "tcp", "--dport", "29500", "-j", "DROP"],
-    )
+    rule = "iptables -A OUTPUT -p tcp --dport 29500 -j DROP"
+    shell(TESTCLUSTER, "exec", "nsenter", "-t", pid, "-n", *rule.split())
     for rank in (0, 1):
         namespace.cue(rank, "go")
     assert alarm(namespace) == ("blocked-port", [(1, 3)])
 
 
 def test_a_rank_that_holds_the_gil_as_another_user_is_seen(namespace):
-    program = "import ctypes\nprint('going', flush=True)\nlock = ctypes.PyDLL(None).pause\nwhile True: lock()\n"
+    program = "import ctypes\nprint('going', flush=True)\nlock = ctypes.PyDLL(None).pause\nlock()\n"
     pod = {"containers": [{"name": "main", "securityContext": {"runAsUser": 1234, "capabilities": {"drop": ["ALL"]}}}]}
     namespace.apply(cluster_job(program, podTemplate={"spec": pod}))
     namespace.await_log(0, "going")

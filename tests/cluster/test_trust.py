@@ -108,7 +108,8 @@ def test_metrics_show_that_an_idle_job_causes_no_writes_and_logs_are_json(namesp
 def test_no_local_port_lets_another_user_in(run):
     """Here because it needs root, to become that user."""
     caller = (
-        "import os, socket, sys; os.setuid(int(sys.argv[2])); c = socket.socket(); c.connect(('127.0.0.1', int(sys.argv[1])));"
+        "import os, socket, sys; os.setuid(int(sys.argv[2])); c = socket.socket();"
+        "c.connect(('127.0.0.1', int(sys.argv[1])));"
         """c.sendall(b'Content-Length: 49\\r\\n\\r\\n{"seq":1,"type":"request","command":"initialize"}');"""
         "sys.exit(b'supportsLogPoints' not in c.recv(9999))"
     )

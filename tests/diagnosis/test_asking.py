@@ -121,8 +121,8 @@ def test_the_page_shows_in_a_browser_and_holds_no_values(run, tmp_path):
     """
     job = run(program, ranks=3, env=[{"name": "SECRET", "value": "hunter2"}])
     wait_until(lambda: job.why("--html", tmp_path / "why.html")["verdict"] == "stuck")
-    quiet = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    browser = [shutil.which("chromium"), *quiet.split(), *["--no-sandbox"] * (os.geteuid() == 0)]
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+    browser = [shutil.which("chromium"), "--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]
     browser += [f"--user-data-dir={tmp_path}/profile", "--host-resolver-rules=MAP * ~NOTFOUND"]
     page = Page(subprocess.check_output([*browser, "--dump-dom", (tmp_path / "why.html").as_uri()], text=True))
     assert [tag["class"] for name, tag in page.tags if name == "li" and "title" in tag] == [

@@ -11,6 +11,7 @@ import os
 import time
 
 from ..wire import environment
+from .evidence.outside import take_the_signal
 from .support import say, start_thread
 
 TYPE_CHECKING = False
@@ -104,6 +105,7 @@ class Link:
         return True
 
     def _serve(self) -> None:
+        take_the_signal()
         while True:
             if self._socket is not None:
                 self._read(self._socket)

@@ -50,7 +50,7 @@ async def _operate() -> None:
     sidecar = SidecarConfig(**json.loads(os.environ["DEBUGJOB_SIDECAR"]))
     namespace = os.environ.get("DEBUGJOB_NAMESPACE")
     ip = os.environ["POD_IP"]
-    prometheus_client.start_http_server(9090, ip)
+    prometheus_client.start_http_server(9090, "::" if ":" in ip else "0.0.0.0")  # also for a port-forward
     async with Kube(ClusterChoice()) as kube:
         reconciler = Reconciler(kube, sidecar)
         try:

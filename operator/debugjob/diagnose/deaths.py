@@ -34,7 +34,7 @@ _SIGNS = (
 class _Death:
     pod: Pod
     status: RankStatus
-    note: Note | None  # of the exception that it died of
+    note: Note | None  # of the exception that it died of, or of where it stood when it was stopped
     default_rank: int
 
     @property
@@ -68,7 +68,8 @@ class _Death:
 
 def _death(pod: Pod, status: RankStatus, per_pod: int) -> _Death:
     errors = sorted((note for note in pod.notes if note.error), key=lambda note: (note.lost_peer, note.at))
-    return _Death(pod, status, next(iter(errors), None), pod.index * per_pod)
+    last_seen = (note for note in pod.notes if note.place)
+    return _Death(pod, status, next(iter(errors), None) or next(last_seen, None), pod.index * per_pod)
 
 
 def death(evidence: Evidence) -> Verdict | None:
@@ -91,7 +92,7 @@ def death(evidence: Evidence) -> Verdict | None:
                 summary = f"rank {one.rank} {words}{at(one.place)}"
                 return Verdict("failed", kind, summary, advice, [one.culprit], echo, [match[0][:300]])
     if aborted := [one for one in causes if _SIZES_DIFFER.search(one.pod.log)]:
-        return _shape_mismatch(aborted, victims, echo)
+        return _shape_mismatch(aborted, [one for one in everyone if one not in causes], echo)
     if causes:
         return _own_death(causes, echo, job)
 

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +18,7 @@ from ..api.status import Condition, JobStatus, Phase, RankStatus
 from ..errors import port_error
 from ..plan.debugging import debug_environment
 from ..plan.ranks import RankPlan, Site, plan_ranks
+from ..sidecar.evidence import inspect
 from ..sidecar.rank import Sidecar
 from ..targets.runs import NOTES, Run
 from ..wire import environment
@@ -156,7 +159,25 @@ class LocalJob:
             self._check_for_agents(ended_only=True)
         for timer in timers:
             timer.cancel()
+        if self._outcome.rank is not None:
+            await asyncio.gather(
+                *(self._note_last_places(rank) for rank in self._sidecars if not self._ranks[rank].exit)
+            )
+        with contextlib.suppress(OSError):
+            self.run.write(self.job, self._status())
         return self._outcome
+
+    async def _note_last_places(self, rank: int) -> None:
+        """A survivor may be the cause, and is about to be stopped."""
+        sidecar = self._sidecars[rank]
+        programs = [process for process in sidecar.processes if process.kind == "program"]
+        for report in await asyncio.gather(*(inspect(p, 0.01, sidecar.run_dir, self._ranks[rank]) for p in programs)):
+            main = next((thread for thread in report.get("threads", ()) if thread["isMain"]), None)
+            own = [frame for frame in main["frames"] if frame["source"]] if main else []
+            with contextlib.suppress(OSError), (sidecar.run_dir / NOTES).open("a") as notes:
+                if main and own:
+                    seen = {"at": time.time(), "rank": report.get("rank"), "place": own[-1], "wait": main["wait"]}
+                    notes.write(f"\n{json.dumps(seen)}\n")
 
     def _judge(self, settled: bool) -> Outcome | None:
         exits = [process.exit for process in self._ranks if process.exit]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import _signal
+import _thread
 import faulthandler
 import os
+import sys
 
 from ...wire import environment
 
+_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 _descriptors: list[int] = []
 
 
@@ -31,10 +34,22 @@ def arm(run_dir: str) -> None:
             _descriptors.append(bell := os.open(stem + environment.BELL_SUFFIX, os.O_RDWR))
             os.fchmod(bell, 0o622)
             fcntl.fcntl(bell, fcntl.F_SETSIG, _signal.SIGURG)
-            fcntl.fcntl(bell, fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(bell, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     except OSError:
         pass  # only this way of reading stacks is lost
+
+
+def take_the_signal() -> None:
+    """Called by our own thread. On one of the program's, the signal would cut short a native sleep or poll."""
+    import fcntl
+
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGURG])
+    for bell in _descriptors[1:]:
+        owner = b"".join(number.to_bytes(4, sys.byteorder) for number in (_F_OWNER_TID, _thread.get_native_id()))
+        try:
+            fcntl.fcntl(bell, _F_SETOWN_EX, owner)
+        except OSError:  # the program has closed descriptors that are not its own
+            return
 
 
 def log_fatal_signals() -> None:
