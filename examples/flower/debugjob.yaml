@@ -6,6 +6,9 @@ spec:
   image: debugjob-example-flower:dev
   successPolicy: Federator # SuperNodes never end by themselves
   env:
+    - {name: FLWR_TELEMETRY_ENABLED, value: "0"}
+    - {name: FLWR_DISABLE_UPDATE_CHECK, value: "1"}
+    - {name: FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION, value: "1"}
     - {name: FLWR_HOME, value: /tmp/flower-$(MASTER_PORT)-$(RANK)}
   federator:
     command: [sh, federator.sh]

@@ -29,9 +29,13 @@ MANIFEST = {
     "contributes": {"debuggers": [{"type": "debugpy", "label": "Python"}], "breakpoints": [{"language": "python"}]},
 }
 EXTENSION = """const vscode = require("vscode");
-exports.activate = () => vscode.debug.registerDebugAdapterDescriptorFactory("debugpy", {
-  createDebugAdapterDescriptor: ({ configuration: { connect } }) => new vscode.DebugAdapterServer(connect.port, connect.host),
-});"""
+exports.activate = () => {
+  vscode.debug.registerDebugAdapterDescriptorFactory("debugpy", {
+    createDebugAdapterDescriptor: ({ configuration: { connect } }) =>
+      new vscode.DebugAdapterServer(connect.port, connect.host),
+  });
+  vscode.window.setStatusBarMessage("debugpy is ready", 5000);
+};"""
 SETTINGS = {
     "workbench.startupEditor": "none",
     "workbench.colorTheme": "Default Dark Modern",

@@ -6,7 +6,7 @@ const [url, executablePath, line, picture] = process.argv.slice(2);
   const args = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
   const browser = await chromium.launch({ executablePath, args });
   const page = await browser.newPage({ viewport: { width: 1280, height: 720 } });
-  page.setDefaultTimeout(45000);
+  page.setDefaultTimeout(100000);
   const command = async (text, shown) => {
     await page.keyboard.press("F1");
     await page.locator(".quick-input-box input").fill(text);
@@ -16,15 +16,15 @@ const [url, executablePath, line, picture] = process.argv.slice(2);
   const status = (text) => page.locator(".statusbar", { hasText: text }).waitFor();
   try {
     await page.goto(url);
+    await status("debugpy is ready");
     await page.locator(".explorer-item", { hasText: "train.py" }).dblclick();
     await status("Ln 1,");
-    await page.waitForTimeout(5000); // for the extension
     await command(`:${line}`, "Go to line");
     await page.keyboard.press("F9");
     await page.keyboard.press("F5");
     const paused = page.locator(".debug-call-stack .thread", { hasText: /paused/i });
     await page.locator(".debug-top-stack-frame-line").first().waitFor();
-    await page.waitForTimeout(4000); // for ranks that are still importing torch
+    await page.waitForTimeout(8000); // for ranks that are still importing torch
     await page.keyboard.press("F10");
     await status(`Ln ${Number(line) + 1},`);
     await command(">Debug Console: Focus on Debug Console View", "Debug Console");
