@@ -67,6 +67,23 @@ def test_conditions_hit_counts_logpoints_and_function_breakpoints(run, python):
         assert dap.top(dap.stopped())["name"] == "work"
 
 
+def test_a_breakpoint_follows_its_file_into_a_copy_that_is_imported_later(run, python, tmp_path):
+    for directory, text in (("src", ""), ("installed", ""), ("similar", "# another experiment\n")):
+        (tmp_path / directory).mkdir()
+        (tmp_path / directory / "model.py").write_text(f"def build():\n    return __file__\n{text}")
+    program = """
+        import sys
+        for directory in ("similar", "installed"):
+            sys.path.insert(0, directory)
+            sys.modules.pop("model", None)
+            __import__("model").build()
+    """
+    with run(program, python, wait=True).client() as dap:
+        thread = dap.attach({tmp_path / "src/model.py": [2]}).stopped()
+        assert "installed/model.py" in dap.evaluate("__file__", thread)
+        assert dap.top(thread)["source"]["path"] == str(tmp_path / "src/model.py")
+
+
 def test_changing_variables_and_jumping(run, python):
     job = run("loop.py", python, wait=True)
     with job.client() as dap:

@@ -75,7 +75,12 @@ def vscode(directory, picture):
         (data / path).write_text(text)
     debugjob("ide", "vscode", "debugjob.yaml", "--port", free_port(5), cwd=project)
     flags = ["--auth=none", f"--bind-addr=127.0.0.1:{port}", f"--user-data-dir={data}", f"--config={data}/config.yaml"]
-    flags += [f"--extensions-dir={data}/extensions", "--disable-telemetry", "--disable-update-check", "--disable-workspace-trust"]
+    flags += [
+        f"--extensions-dir={data}/extensions",
+        "--disable-telemetry",
+        "--disable-update-check",
+        "--disable-workspace-trust",
+    ]
     with (
         Running(["code-server", *flags], env={**os.environ, "EXTENSIONS_GALLERY": "{}"}) as server,
         LocalRun(project / "debugjob.yaml", "--wait"),

@@ -76,6 +76,8 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, variant):
     [
         (CLEAN + "  command: [other]\n", "'command' is given twice"),
         (CLEAN.replace("  command", "\tcommand"), "spaces, not tabs"),
+        (CLEAN.replace(": ", ":\N{NO-BREAK SPACE}", 1), "no-break spaces"),
+        (CLEAN.replace("  name:", "  namespace: a/b\n  name:"), "metadata.namespace"),
         (CLEAN + "#" * 2**20, "larger than 1 MiB"),
         ("a: " + "[" * 5000, "deeper than 32"),
         ("a: &a [*a]", "refers to the value that holds it"),
@@ -83,7 +85,18 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, variant):
         (CLEAN + "---\n" + CLEAN, "exactly one"),
         ("", "exactly one"),
     ],
-    ids=["repeated key", "tab", "size", "depth", "cycle", "aliases", "two jobs", "empty"],
+    ids=[
+        "repeated key",
+        "tab",
+        "no-break space",
+        "namespace",
+        "size",
+        "depth",
+        "cycle",
+        "aliases",
+        "two jobs",
+        "empty",
+    ],
 )
 def test_an_ambiguous_or_oversized_file_is_refused(tmp_path, text, words):
     with pytest.raises(UserError, match=words):

@@ -28,6 +28,7 @@ from _pydevd_bundle import (
     pydevd_extension_utils,
     pydevd_frame_utils,
 )
+from _pydevd_bundle._debug_adapter import pydevd_base_schema
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
@@ -39,7 +40,7 @@ from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProce
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
 from . import extensions, postmortem, tensors, threads
-from .locating import Locator
+from .locating import Locator, Wanted
 from .support import AGENT_DIR, call_on_main_thread, own_threads
 
 if TYPE_CHECKING:
@@ -113,7 +114,8 @@ class Engine:
         self._socket.settimeout(None)
         self._stand_ins: dict[int, threading.Thread] = {}  # by the id of the blocked thread
         self._standing_in = threading.Lock()
-        self._locator = Locator(agent.started_at)
+        self._locator = Locator(agent.started_at, self._set_breakpoints_in_copy)
+        self._requests = _Requests(pydevd_base_schema.from_json, self)
         _hide(threading.current_thread())
         pydevd_file_utils.setup_client_server_paths([])
         # PyDB.connect would dial TCP and then sleep 0.1 s.
@@ -145,8 +147,9 @@ class Engine:
 
     def listen(self) -> None:
         self._db.reader = ReaderThread(
-            self._socket, self._db, lambda parse: _Requests(parse, self), None, terminate_on_socket_close=False
+            self._socket, self._db, lambda _: self._requests, None, terminate_on_socket_close=False
         )
+        sys.meta_path.insert(0, self._locator)
         self._db.reader.start()
 
     def close(self) -> None:
@@ -188,6 +191,7 @@ class Engine:
 
     def _drop_globals(self) -> None:
         self._socket.close()
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self._locator]
         pydevd.SetupHolder.setup = None
         atexit.unregister(pydevd.stoptrace)
         pydevd_constants._thread_id_to_thread_found.clear()
@@ -260,12 +264,11 @@ class Engine:
     def intercept(self, request: Json) -> bool:
         """Whether the request has been answered. If not, pydevd gets it, perhaps rewritten."""
         command, arguments = request["command"], request.get("arguments", {})
-        if command == "setBreakpoints" and not self._use_own_copy(arguments):
-            missing = {"verified": False, "message": "The job has no such file."}
-            self._respond(request, {"breakpoints": [missing for _ in arguments["breakpoints"]]})
-            return True
+        as_given = dict(arguments)
         body = extensions.answer(command, arguments)
-        if command == "pause":
+        if command == "setBreakpoints":
+            body = self._use_own_copies(self._locator.locate(as_given), arguments)
+        elif command == "pause":
             self._pause(arguments["threadId"])
             body = {}
         elif command in ("continue", *_STEPS) and self.end_stand_in(arguments["threadId"]) and command in _STEPS:
@@ -274,19 +277,31 @@ class Engine:
             self._respond(request, body)
         return body is not None
 
-    def _use_own_copy(self, arguments: Json) -> bool:
-        client_path, clues = arguments["source"]["path"], arguments["debugjob"]
-        found = self._locator.locate(client_path, clues["hints"], clues["fingerprint"])
-        if found is None:
-            return False
-        path, differs = found
-        arguments["source"] = {"path": path}
-        if arguments["breakpoints"]:
-            body = {"clientPath": client_path, "path": path, "differs": differs}
+    def _use_own_copies(self, wanted: Wanted, arguments: Json) -> Json | None:
+        if not wanted.copies:
+            missing = {"verified": False, "message": "The job has not loaded such a file."}
+            return {"breakpoints": [missing for _ in arguments["breakpoints"]]}
+        first, *others = wanted.copies
+        arguments["source"] = {"path": first}
+        self._tell_of_copy(wanted, first)
+        for path in others:
+            self._set_breakpoints_in_copy(wanted, path)
+        return None
+
+    def _tell_of_copy(self, wanted: Wanted, path: str) -> None:
+        if wanted.request["breakpoints"]:
+            body = {"clientPath": wanted.client_path, "path": path, "differs": wanted.copies[path]}
             self._send({"type": "event", "event": "debugjob/located", "body": body})
-        else:
-            self._locator.release(path)
-        return True
+
+    def _set_breakpoints_in_copy(self, wanted: Wanted, path: str) -> None:
+        arguments = {"source": {"path": path}, "breakpoints": wanted.request["breakpoints"]}
+        request = {"seq": 0, "type": "request", "command": "setBreakpoints", "arguments": arguments}
+        self._tell_of_copy(wanted, path)
+        with self._untraced():
+            PyDevJsonCommandProcessor.process_net_command_json(self._requests, self._db, json.dumps(request), False)
+        for number in wanted.request["debugjob"]["ids"]:
+            body = {"reason": "changed", "breakpoint": {"id": number, "verified": True}, "debugjob": {}}
+            self._send({"type": "event", "event": "breakpoint", "body": body})
 
     def after_request(self, command: str) -> None:
         if command == "configurationDone":

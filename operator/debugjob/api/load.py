@@ -55,7 +55,7 @@ def _describe(problem: ErrorDetails) -> str:
             text = "must be a list, written as [first, second] or as lines that start with '- '"
         case "model_type" | "dict_type":
             text = "must be a mapping of keys to values"
-        case "string_pattern_mismatch" if location == ("metadata", "name"):
+        case "string_pattern_mismatch" if location[0] == "metadata":
             text = "use lower-case letters, digits and '-', starting with a letter"
         case _:
             text = problem["msg"].removeprefix("Value error, ")

@@ -137,7 +137,7 @@ class JobSpec(RankSettings):
 
 class Metadata(OpenModel):
     name: Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=NAME_PATTERN)]
-    namespace: str | None = None
+    namespace: Annotated[str, Field(max_length=63, pattern=r"^[-a-z0-9]*$")] | None = None
     uid: str | None = None
     generation: int = 0
     labels: dict[str, str] | None = None

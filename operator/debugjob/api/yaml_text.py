@@ -70,6 +70,7 @@ def from_yaml(data: bytes, origin: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        hint = hint or "; replace its no-break spaces with plain ones" * ("\N{NO-BREAK SPACE}".encode() in data)
         raise UserError(f"{origin}{line}: cannot read this as YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise UserError(f"{origin}: byte {error.position} is not text ({error.reason}); save it as UTF-8") from None

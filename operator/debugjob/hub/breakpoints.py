@@ -126,7 +126,7 @@ class Breakpoints:
         if group.is_answered and state != before and group in self._groups.values():
             self._client.event("breakpoint", {"reason": "changed", "breakpoint": state})
 
-    def changed_in_sidecar(self, answer: Json) -> None:
+    def changed_in_member(self, answer: Json) -> None:
         for group in self._groups.values():
             for state in group.states:
                 if state["id"] == answer["id"]:

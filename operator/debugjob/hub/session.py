@@ -147,8 +147,8 @@ class Session:
             self.output.add(member, rank, str(body.get("category")), str(body["output"]))
         elif name == "debugjob/located":
             self.breakpoints.located(member, body)
-        elif name == "breakpoint" and member.is_hub:
-            self.breakpoints.changed_in_sidecar(body["breakpoint"])
+        elif name == "breakpoint" and (member.is_hub or "debugjob" in body):  # pydevd's own have ids of its own
+            self.breakpoints.changed_in_member(body["breakpoint"])
         elif name == "terminated" and member.is_hub:
             member.is_evicted = bool(body.get("debugjob", {}).get("evicted"))
             self.remove(member)
