@@ -121,3 +121,16 @@ def test_rpc_results_and_errors_read_the_same_with_and_without_us(tmp_path, torc
             assert job.finish() == 0
             results.append(job.expect("RESULT .*", 15))
     assert results[1] == results[0]
+
+
+def test_python_does_not_end_while_an_rpc_callback_of_ours_is_due(run, torch_python):
+    program = """
+        import atexit, time
+        atexit.register(lambda: print("answered:", future.done()))  # registered first, so it runs last
+        from torch.distributed import rpc
+        rpc.init_rpc("only", rank=0, world_size=1)
+        future = rpc.rpc_async("only", time.sleep, args=(0.2,))
+    """
+    job = run(program, torch_python)
+    assert job.finish() == 0
+    assert "answered: True" in job.output

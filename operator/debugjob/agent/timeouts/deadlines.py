@@ -95,6 +95,9 @@ class _Watchdog:
     def remove(self, check: Callable[[], float | None]) -> bool:
         return self._due.pop(check, None) is not None
 
+    def has_alarms(self) -> bool:
+        return any(isinstance(check, Alarm) for check in self._due.copy())
+
     def _run(self) -> None:
         while True:
             self._changed.clear()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import sys
+import time
 from typing import Any
 
-from .deadlines import Alarm, allowance, lengthen, on_another_thread, or_end_process, retrying
+from .deadlines import ENFORCED, Alarm, allowance, lengthen, on_another_thread, or_end_process, retrying, watchdog
 
 _UNSET = -1.0
 _default_seconds = 60.0  # the program's own rpc_timeout
@@ -100,9 +102,20 @@ def patch_calls(api: Any) -> None:
     api.PyRRef._get_type = patient_get_type
 
 
+def _let_callbacks_finish(rpc: Any) -> None:
+    """Without rpc.shutdown(), a thread of torch's that is in our callback when Python ends aborts the process."""
+    if rpc._is_current_rpc_agent_set():
+        patience = time.monotonic() + 1
+        while watchdog.has_alarms() and time.monotonic() < patience:
+            time.sleep(0.005)
+        time.sleep(0.05)  # the callback's way out needs the GIL too
+
+
 def patch_agent(rpc: Any) -> None:
     if not rpc.is_available():
         return
+    if ENFORCED:
+        atexit.register(_let_callbacks_finish, rpc)
     initialize = rpc._init_rpc_backend
 
     def patient_initialize(backend: Any, store: Any, name: str, rank: int, world_size: Any, options: Any) -> None:
