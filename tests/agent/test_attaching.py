@@ -174,3 +174,40 @@ def test_a_python_that_skips_the_agent_is_reported(run, python):
     job = run("print('ran')\n", command=[python, "-I", "main.py"])
     assert job.finish() == 0
     assert "no Python process of rank 0 has loaded the debugging agent" in job.output
+
+
+IMPORTING = """
+    import importlib.machinery, os, sys, time, cues
+
+    class Directory:
+        def __init__(self, entry):
+            if not entry.startswith("slow-"):
+                raise ImportError
+            self.entry = entry
+
+        def find_spec(self, name, target=None):
+            if name == "wanted":
+                searched.append(self.entry)
+                sys.modules[f"made_{time.monotonic_ns()}"] = sys
+                time.sleep(0)
+
+    slow = [f"slow-{number}" for number in range(2000)]
+    sys.path_hooks.insert(0, Directory)
+    sys.path += slow
+    path, before = sys.path, list(sys.path)
+    print("importing")
+    while not cues.given("end"):
+        searched = []
+        importlib.machinery.PathFinder.find_spec("wanted")  # stop
+        assert set(searched) == set(slow), "a search skipped a directory"
+    assert sys.path is path and path == before
+"""
+
+
+def test_attaching_disturbs_no_import_that_is_under_way(run, python):
+    job = run(IMPORTING, python, debug={"onException": "Exit"})
+    job.expect("importing")
+    with job.client() as dap:
+        assert dap.top(dap.attach(job.at("stop")).stopped())["line"] == job.line("stop")
+    job.cue("end")
+    assert job.finish() == 0

@@ -110,7 +110,7 @@ def test_a_frozen_rank_and_a_dead_one_stall_nobody(run):
         os.kill(pids[2], signal.SIGCONT)
         os.kill(pids[3], signal.SIGCONT)
         wait_until(lambda: len(dap.threads()) == 4, "the frozen rank to join")
-        dap.evaluate("__import__('threading').Timer(0, os._exit, [0]).start()", threads[1])
+        dap.send("evaluate", expression="os._exit(0)", frameId=dap.top(threads[1])["id"], context="repl")
         dap.event("thread", lambda body: body == {"reason": "exited", "threadId": threads[1]})
         assert dap.step(threads[0])["line"] == job.line("only rank 0")
 
