@@ -3,7 +3,7 @@
     NVIM_DAP=CHECKOUT python -m tests.editors.check neovim
     NODE_PATH=WITH_PLAYWRIGHT_CORE python -m tests.editors.check vscode docs/session.png
 
-It needs nvim, or code-server, node and chromium, on the PATH.
+It needs nvim, or code-server, chromium and node 22 or newer, on the PATH.
 """
 
 import json
@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.commands import ROOT, Running, debugjob, free_port, line_of
+from tests.support.commands import ROOT, Running, debugjob, free_port, line_of, wait_until
 from tests.support.jobs import LocalRun, write_job
 
 HERE = Path(__file__).parent
@@ -81,17 +81,22 @@ def vscode(directory, picture):
         "--disable-update-check",
         "--disable-workspace-trust",
     ]
-    with (
-        Running(["code-server", *flags], env={**os.environ, "EXTENSIONS_GALLERY": "{}"}) as server,
-        LocalRun(project / "debugjob.yaml", "--wait"),
-    ):
-        server.expect("listening")
+
+    def drive(configuration, picture):
         line = line_of(project / "train.py", "a good line for a breakpoint")
-        arguments = [f"http://127.0.0.1:{port}/?folder={project}", shutil.which("chromium"), str(line), picture]
-        shown = subprocess.check_output(["node", HERE / "vscode.js", *arguments], text=True)
-    print(shown)
-    assert "0-3: 1\n" in shown
-    assert "0-3: 4 tensors" in shown
+        page = [f"http://127.0.0.1:{port}/?folder={project}", shutil.which("chromium")]
+        command = ["node", HERE / "vscode.js", *page, str(line), configuration, picture]
+        shown = subprocess.check_output(command, text=True)
+        print(configuration, shown, sep="\n")
+        assert all(text in shown for text in ("paused threads: 4", "0-3: 1\n", "0-3: 4 tensors"))
+
+    with Running(["code-server", *flags], env={**os.environ, "EXTENSIONS_GALLERY": "{}"}) as server:
+        server.expect("listening")
+        with LocalRun(project / "debugjob.yaml", "--wait") as job:
+            drive("ddp: attach", picture)
+            assert job.finish() == 0
+        drive("ddp: launch locally", directory / "launched.png")
+        wait_until(lambda: "Failed" in debugjob("status", "--local", "ddp").stdout, "quitting to end the job")
 
 
 if __name__ == "__main__":

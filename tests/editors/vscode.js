@@ -1,6 +1,6 @@
-// Drives VS Code in a browser through the generated set-up: node vscode.js URL CHROMIUM LINE PICTURE
+// Drives VS Code in a browser through the generated set-up: node vscode.js URL CHROMIUM LINE CONFIGURATION PICTURE
 const { chromium } = require("playwright-core");
-const [url, executablePath, line, picture] = process.argv.slice(2);
+const [url, executablePath, line, configuration, picture] = process.argv.slice(2);
 
 (async () => {
   const args = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
@@ -21,10 +21,12 @@ const [url, executablePath, line, picture] = process.argv.slice(2);
     await status("Ln 1,");
     await command(`:${line}`, "Go to line");
     await page.keyboard.press("F9");
-    await page.keyboard.press("F5");
+    if (configuration.endsWith("attach")) await page.keyboard.press("F5");
+    else await command(`debug ${configuration}`, configuration);
     const paused = page.locator(".debug-call-stack .thread", { hasText: /paused/i });
     await page.locator(".debug-top-stack-frame-line").first().waitFor();
     await page.waitForTimeout(8000); // for ranks that are still importing torch
+    for (const pane of ["Watch", "Breakpoints"]) await page.locator(".pane-header h3", { hasText: pane }).click();
     await page.keyboard.press("F10");
     await status(`Ln ${Number(line) + 1},`);
     await command(">Debug Console: Focus on Debug Console View", "Debug Console");
@@ -36,8 +38,13 @@ const [url, executablePath, line, picture] = process.argv.slice(2);
     await page.locator(".repl", { hasText: "tensors" }).waitFor();
     console.log(`paused threads: ${await paused.count()}`);
     console.log((await page.locator(".repl .evaluation-result").allInnerTexts()).join("\n"));
-  } finally {
     await page.screenshot({ path: picture });
+    await page.keyboard.press("Shift+F5");
+    await page.locator(".debug-top-stack-frame-line").first().waitFor({ state: "detached" });
+  } catch (error) {
+    await page.screenshot({ path: picture });
+    throw error;
+  } finally {
     await browser.close();
   }
 })();
