@@ -3,6 +3,7 @@
 import statistics
 import sys
 
+from debugjob.diagnose.collecting import cycle_collector_paused
 from debugjob.diagnose.judging import judge
 from debugjob.diagnose.tree import lines, merge
 from tests.support.cluster import PLAIN_IMAGE, TESTCLUSTER, cluster_job, shell
@@ -27,13 +28,15 @@ def why(directory):
 
 
 def analysis(directory):
+    @cycle_collector_paused()  # as in the commands
     def analyse(answers):
         evidence = evidence_of(answers, per_pod=8)
         assert [culprit.rank for culprit in judge(evidence).culprits] == [7]
         list(lines(merge(evidence)))
 
     answers = {size: skipped_collective(size, 7) for size in (409, 4096)}
-    small, large = (median(lambda size=size: analyse(answers[size]), 7) for size in answers)
+    rounds = [[seconds(lambda size=size: analyse(answers[size])) for size in answers] for _ in range(15)]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
     table(["409 ranks, s", "4,096 ranks, s", "ratio"], [[f"{small:.3f}", f"{large:.3f}", f"{large / small:.1f}"]])
 
 

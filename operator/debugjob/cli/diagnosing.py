@@ -53,12 +53,13 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
 async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: bool, output: str | None) -> None:
     """Show the stack of every thread of every rank, merged into one tree."""
     from ..diagnose import tree
-    from ..diagnose.collecting import collect
+    from ..diagnose.collecting import collect, cycle_collector_paused
     from .printing import show, show_data
 
     async with open_target(name) as target:
         (await target.read()).require_debuggable()
-        root = tree.merge(await collect(target, ranks, seconds=0), fold=not all_frames)
+        with cycle_collector_paused():
+            root = tree.merge(await collect(target, ranks, seconds=0), fold=not all_frames)
     if output:
         show_data({"threads": root.to_json()["children"]}, output)
     else:
@@ -74,14 +75,15 @@ async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: boo
 @asynchronous
 async def why(name: str | None, html: Path | None, output: str | None) -> None:
     """Say why a job is stuck or dead: which rank, which line, and what to do."""
-    from ..diagnose.collecting import collect
+    from ..diagnose.collecting import collect, cycle_collector_paused
     from ..diagnose.judging import judge
     from ..diagnose.page import page
     from .printing import show, show_data
 
     async with open_target(name) as target:
-        evidence = await collect(target)
-    verdict = judge(evidence)
+        with cycle_collector_paused():
+            evidence = await collect(target)
+            verdict = judge(evidence)
     show_data(verdict.to_json(), output) if output else show("\n".join(verdict_lines(verdict)))
     if html:
         try:
