@@ -1,11 +1,13 @@
 """The operator at scale, on the test cluster. Pods are gated, so that one node can hold them."""
 
 import asyncio
+import json
 import re
 import statistics
 import sys
 import time
 
+from debugjob.api import names
 from debugjob.api.load import parse_job
 from debugjob.controller.observed import plural_of
 from debugjob.kube.client import ClusterChoice, Kube, resource_path
@@ -24,6 +26,12 @@ POD = {**GATE, "restartPolicy": "Never", "containers": [{"name": "main", "image"
 
 def gated_job(name, ranks):
     return job_document(name, ranks, image=PLAIN_IMAGE, podTemplate={"spec": GATE})
+
+
+def by_hand(job):
+    """The job's objects under a label of the same length, so that the operator spends nothing on them."""
+    text = json.dumps(all_objects(parse_job(job, "benchmark"), SidecarConfig()))
+    return json.loads(text.replace(names.JOB_LABEL, names.JOB_LABEL[:-1] + "x"))
 
 
 def operator_megabytes(field):
@@ -61,18 +69,18 @@ def timed(count, manifests, **options):
 def creation():
     rows = []
     for ranks in (64, 256, 1024):
-        job, peak = gated_job("job", ranks), []
+        job = gated_job("job", ranks)
         indexed = {"completionMode": "Indexed", "completions": ranks, "parallelism": ranks, "template": {"spec": POD}}
-        ways = ([{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": indexed}], [job])
-        theirs = timed(ranks, ways[0])
-        ours = timed(ranks, ways[1], then=lambda peak=peak: (time.sleep(3), peak.append(operator_megabytes("VmHWM"))))
-        bare = timed(ranks, all_objects(parse_job(job, "benchmark"), SidecarConfig()))
-        rows.append([ranks, *(f"{taken:.2f}" for taken in (ours, theirs, bare)), *peak])
+        theirs = timed(ranks, [{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": indexed}])
+        rounds = [(timed(ranks, [job], then=lambda: time.sleep(3)), timed(ranks, by_hand(job))) for _ in range(3)]
+        ours, bare = map(statistics.median, zip(*rounds, strict=True))
+        rows.append([ranks, *(f"{taken:.2f}" for taken in (ours, theirs, bare)), operator_megabytes("VmHWM")])
     table(["ranks", "DebugJob, s", "Indexed Job, s", "bare client, s", "operator's peak MB"], rows)
 
 
 def crowding():
-    few, many = (timed(2 * count, [gated_job(f"job-{n}", 2) for n in range(count)]) for count in (10, 100))
+    rounds = [[timed(2 * n, [gated_job(f"job-{i}", 2) for i in range(n)]) for n in (10, 100)] for _ in range(5)]
+    few, many = map(statistics.median, zip(*rounds, strict=True))
     table(["10 jobs, s", "100 jobs, s", "ratio"], [[f"{few:.2f}", f"{many:.2f}", f"{many / few:.1f}"]])
     memory = [operator_megabytes("VmRSS")]
     strangers = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"p{n}"}, "spec": POD} for n in range(2000)]
@@ -95,7 +103,7 @@ def first_step():
     with namespace() as space:
         for number, way in enumerate([*samples] * 3):
             job = cluster_job(FIRST_STEP, f"job{number}", TORCH_IMAGE, ranks=3, debug={"enabled": way == "DebugJob"})
-            documents = [job] if way == "DebugJob" else all_objects(parse_job(job, "benchmark"), SidecarConfig())
+            documents = [job] if way == "DebugJob" else by_hand(job)
             began = time.time()
             space.apply(*documents)
             time.sleep(5)

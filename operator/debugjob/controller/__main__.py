@@ -1,4 +1,4 @@
-"""The operator's process. kopf watches; its handlers only put jobs on our queue.
+"""The operator's process. kopf watches the jobs; its handler only puts them on our queue.
 
 Event handlers make kopf write nothing: no finalizers, and no annotations holding a copy of the spec.
 """
@@ -16,6 +16,7 @@ from ..api import names
 from ..kube.client import ClusterChoice, Kube
 from ..manifests.injection import SidecarConfig
 from .reconciler import JobKey, Reconciler
+from .watching import watch_children
 
 _CHILDREN = ("pods", "services", "configmaps")
 
@@ -27,13 +28,7 @@ def _handlers(reconciler: Reconciler) -> kopf.OperatorRegistry:
     async def job_changed(namespace: str | None, name: str, **_: Any) -> None:
         reconciler.queue.add(JobKey(str(namespace), name))
 
-    async def child_changed(namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
-        if job := labels.get(names.JOB_LABEL):
-            reconciler.queue.add(JobKey(str(namespace), job))
-
     kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)(job_changed)
-    for plural in _CHILDREN:
-        kopf.on.event("", "v1", plural, registry=registry, id=plural)(child_changed)
     return registry
 
 
@@ -41,8 +36,6 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would need the right to watch namespaces and CRDs
     settings.posting.enabled = False
-    for plural in _CHILDREN:
-        settings.watching.label_selectors["", "v1", plural] = names.JOB_LABEL
     return settings
 
 
@@ -51,8 +44,9 @@ async def _operate() -> None:
     namespace = os.environ.get("DEBUGJOB_NAMESPACE")
     ip = os.environ["POD_IP"]
     prometheus_client.start_http_server(9090, "::" if ":" in ip else "0.0.0.0")  # also for a port-forward
-    async with Kube(ClusterChoice()) as kube:
+    async with Kube(ClusterChoice()) as kube, asyncio.TaskGroup() as tasks:
         reconciler = Reconciler(kube, sidecar)
+        watches = [tasks.create_task(watch_children(kube, kind, namespace, reconciler.queue)) for kind in _CHILDREN]
         try:
             await kopf.operator(
                 registry=_handlers(reconciler),
@@ -63,6 +57,8 @@ async def _operate() -> None:
                 liveness_endpoint=f"http://[{ip}]:8080/healthz" if ":" in ip else f"http://{ip}:8080/healthz",
             )
         finally:
+            for watch in watches:
+                watch.cancel()
             await reconciler.queue.close()
 
 

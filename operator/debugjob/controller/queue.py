@@ -35,6 +35,10 @@ class WorkQueue(Generic[Key]):
             task.add_done_callback(self._tasks.discard)
         self._asked[key].set()
 
+    def add_all(self) -> None:
+        for asked in self._asked.values():
+            asked.set()
+
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -21,7 +21,7 @@ from .events import events_between
 from .observed import Child, Observed, Pod, Problem, read_child, read_pod
 from .queue import WorkQueue
 
-_RESYNC_SECONDS = 60.0  # a watch that restarts can miss a deletion
+_RESYNC_SECONDS = 60.0  # a watch can die in silence
 _FINISHED_RESYNC_SECONDS = 3600.0
 _RETRY_REFUSED_SECONDS = 5.0
 

@@ -8,6 +8,8 @@ import contextlib
 import json
 import os
 import time
+import urllib.parse
+import urllib.request
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,6 +26,9 @@ from ..errors import UserError
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_WATCH_SECONDS = 300
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
+_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _MOST_IN_FLIGHT = 32
 _PAGE_SIZE = 200
 _RELOAD_CREDENTIALS_SECONDS = 240  # tokens from kubeconfig plugins do not refresh themselves
@@ -63,7 +68,7 @@ class Kube:
         await self._load()
         self._tls = RESTClientObject(self._configuration).ssl_context
         # No connection limit: each port-forward and followed log holds one.
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=self._tls), trust_env=True)
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=self._tls))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -90,6 +95,10 @@ class Kube:
                 "Choose a cluster with --kubeconfig or --context, or add --local for a local run"
             ) from None
         self.host = str(self._configuration.host)
+        # Not aiohttp's trust_env, which reads ~/.netrc for every request and fails if that holds a default login.
+        url = urllib.parse.urlsplit(self.host)
+        proxies = {} if urllib.request.proxy_bypass(url.netloc) else urllib.request.getproxies()
+        self._proxy = self._configuration.proxy or proxies.get(url.scheme)
         self.namespace = choice.namespace or default or "default"
 
     async def _options(self, headers: dict[str, str]) -> dict[str, Any]:
@@ -99,7 +108,7 @@ class Kube:
             headers = {**headers, "Authorization": token}
         return {
             "headers": headers,
-            "proxy": self._configuration.proxy,
+            "proxy": self._proxy,
             "server_hostname": self._configuration.tls_server_name,
         }
 
@@ -146,6 +155,24 @@ class Kube:
                 await _raise_refusal(response)
                 async for chunk in response.content.iter_any():
                     yield chunk
+
+    async def changes(self, path: str, version: str, selector: str) -> AsyncIterator[Json]:
+        """The metadata of each object that changes after `version`, until the watch breaks or has expired."""
+        query = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_SECONDS)}
+        while True:
+            options = await self._options({"Accept": _ONLY_METADATA})
+            query |= {"labelSelector": selector, "resourceVersion": version}
+            with self._reaching_the_server():
+                async with self._session.get(
+                    self.host + path, params=query, timeout=_WATCH_TIMEOUT, read_bufsize=2**21, **options
+                ) as response:
+                    await _raise_refusal(response)
+                    async for line in response.content:
+                        event = json.loads(line)
+                        if event["type"] == "ERROR":
+                            raise ApiError(event["object"]["code"], event["object"]["message"])
+                        version = event["object"]["metadata"]["resourceVersion"]
+                        yield event["object"]["metadata"]
 
     async def websocket(self, path: str, **query: str) -> Any:
         options = await self._options({})
