@@ -20,9 +20,10 @@ from tests.support.jobs import LocalRun, job_document, write_job
 
 from .measuring import PROGRAMS, scratch, seconds, table
 
-VARIANTS = ("plain", "plain again", "never attached", "after detach", "attached", "stock listening", "stock attached")
+DORMANT = ("plain", "plain again", "never attached", "never attached, Extend", "after detach")
+VARIANTS = (*DORMANT, "attached", "stock listening", "stock attached")
 WORKLOADS = ("calls", "training", "empty_rpcs")
-PROCESSES, ROUNDS = 3, 20
+PROCESSES, ROUNDS = 11, 20
 
 
 def start(stack, root, variant, program, *arguments):
@@ -31,7 +32,8 @@ def start(stack, root, variant, program, *arguments):
     stock = ["-Xfrozen_modules=off", "-m", "debugpy", "--listen", f"127.0.0.1:{port}"] * variant.startswith("stock")
     is_ours = not variant.startswith(("plain", "stock"))
     command = [sys.executable, *stock, "main.py", *arguments, str(directory / "store")]
-    job = LocalRun(write_job(directory, program, command=command, debug={"enabled": is_ours}))
+    debug = {"enabled": is_ours, "timeouts": "Extend" if variant.endswith("Extend") else "Auto"}
+    job = LocalRun(write_job(directory, program, command=command, debug=debug))
     return stack.enter_context(job), job.port if is_ours else lambda: port
 
 
@@ -53,7 +55,7 @@ def steady_state(root):
                     samples[variant, workload].append(float(links[variant].recv(100)))
             for key, times in samples.items():  # noise only ever adds
                 best[key].append(statistics.mean(sorted(times)[:3]))
-    typical = {key: min(times) for key, times in best.items()}
+    typical = {key: statistics.median(times) for key, times in best.items()}
     rows = [[v, *(f"{typical[v, w] / typical['plain', w]:.3f}" for w in WORKLOADS)] for v in VARIANTS]
     table(
         ["CPU time against plain", *WORKLOADS],

@@ -1,5 +1,6 @@
 """Runs short bursts of work on request, and answers with the CPU time that each took."""
 
+import os
 import socket
 import sys
 import time
@@ -8,13 +9,14 @@ import torch
 import torch.distributed as dist
 from torch.distributed import rpc
 
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # wake-ups across cores are the largest noise
 dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}-group", rank=0, world_size=1)
 options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{sys.argv[2]}-rpc", num_worker_threads=2)
 rpc.init_rpc("only", rank=0, world_size=1, rpc_backend_options=options)
 layers = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
 model = torch.nn.parallel.DistributedDataParallel(layers)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
-data = torch.utils.data.TensorDataset(torch.rand(640, 64), torch.randint(10, (640,)))
+data = torch.utils.data.TensorDataset(torch.rand(320, 64), torch.randint(10, (320,)))
 
 
 def add(first, second):
@@ -22,7 +24,7 @@ def add(first, second):
 
 
 def calls():
-    for number in range(200_000):
+    for number in range(50_000):
         add(number, 1)
 
 
@@ -36,7 +38,7 @@ def training():
 
 
 def empty_rpcs():
-    for _ in range(100):
+    for _ in range(50):
         rpc.rpc_sync("only", add, args=(1, 2))
 
 
