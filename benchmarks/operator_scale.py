@@ -101,7 +101,7 @@ FIRST_STEP = """
 def first_step():
     samples = {"DebugJob": [], "plain pods": []}
     with namespace() as space:
-        for number, way in enumerate([*samples] * 3):
+        for number, way in enumerate([*samples] * 7):
             job = cluster_job(FIRST_STEP, f"job{number}", TORCH_IMAGE, ranks=3, debug={"enabled": way == "DebugJob"})
             documents = [job] if way == "DebugJob" else by_hand(job)
             began = time.time()
