@@ -11,7 +11,10 @@ from torch.distributed import rpc
 
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # wake-ups across cores are the largest noise
 dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}-group", rank=0, world_size=1)
-options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{sys.argv[2]}-rpc", num_worker_threads=2)
+# The default shared-memory transport polls without rest, which would count as the workload's CPU time.
+options = rpc.TensorPipeRpcBackendOptions(
+    init_method=f"file://{sys.argv[2]}-rpc", num_worker_threads=2, _transports=["uv"], _channels=["basic"]
+)
 rpc.init_rpc("only", rank=0, world_size=1, rpc_backend_options=options)
 layers = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
 model = torch.nn.parallel.DistributedDataParallel(layers)
