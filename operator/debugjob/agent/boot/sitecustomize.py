@@ -34,6 +34,7 @@ def _start_agent():  # type: () -> None
         # Many images forbid bytecode, and compiling the agent would then cost every process 20 ms.
         forbidden, sys.dont_write_bytecode = sys.dont_write_bytecode, False
         try:
+            __loader__.get_code(__name__)  # type: ignore[name-defined]  # stores this file's bytecode too
             agent = __import__("_debugjob.agent.start", fromlist=["start"])
         finally:
             sys.dont_write_bytecode = forbidden
