@@ -37,30 +37,33 @@ def start(stack, root, variant, program, *arguments):
     return stack.enter_context(job), job.port if is_ours else lambda: port
 
 
+def burst(link, workload):
+    link.sendall(workload.encode())
+    return float(link.recv(100))
+
+
 def steady_state(root):
     server = socket.create_server(str(root / "driver"), family=socket.AF_UNIX)
-    best = {(variant, workload): [] for variant in VARIANTS for workload in WORKLOADS}
+    rounds = {workload: [] for workload in WORKLOADS}
     for _ in range(PROCESSES):  # two processes of one program differ by a percent or two
         with contextlib.ExitStack() as stack:
-            links, samples = {}, {key: [] for key in best}
+            links = {}
             for variant in VARIANTS:
                 job, port = start(stack, root, variant, (PROGRAMS / "workloads.py").read_text(), str(root / "driver"))
                 links[variant] = stack.enter_context(server.accept()[0])
                 if variant in ("attached", "stock attached", "after detach"):
                     dap = Client.connect(port()).attach({job.main: [line_of(job.main, "never")]})
                     dap.disconnect() if variant == "after detach" else stack.callback(dap.drop)
-            for _ in range(ROUNDS):
-                for variant, workload in random.sample(list(samples), len(samples)):
-                    links[variant].sendall(workload.encode())
-                    samples[variant, workload].append(float(links[variant].recv(100)))
-            for key, times in samples.items():  # noise only ever adds
-                best[key].append(statistics.mean(sorted(times)[:3]))
-    typical = {key: statistics.median(times) for key, times in best.items()}
-    rows = [[v, *(f"{typical[v, w] / typical['plain', w]:.3f}" for w in WORKLOADS)] for v in VARIANTS]
-    table(
-        ["CPU time against plain", *WORKLOADS],
-        [*rows, ["plain, ms", *(f"{1000 * typical['plain', w]:.1f}" for w in WORKLOADS)]],
-    )
+            for workload in WORKLOADS * ROUNDS:
+                order = random.sample(VARIANTS, len(VARIANTS))
+                rounds[workload].append({v: min(burst(links[v], workload) for _ in range(2)) for v in order})
+
+    def against_plain(variant, workload):  # within a round, since a shared machine's speed drifts
+        return statistics.median(times[variant] / times["plain"] for times in rounds[workload])
+
+    rows = [[v, *(f"{against_plain(v, w):.3f}" for w in WORKLOADS)] for v in VARIANTS[1:]]
+    plain = [f"{1000 * statistics.median(times['plain'] for times in rounds[w]):.1f}" for w in WORKLOADS]
+    table(["CPU time against plain", *WORKLOADS], [*rows, ["plain, ms", *plain]])
 
 
 def start_up(root):
