@@ -1,5 +1,6 @@
 """Trains until told to stop, or for a given number of steps, and prints a digest of its weights."""
 
+import gc
 import hashlib
 import os
 import sys
@@ -29,6 +30,7 @@ while not done:
     for batch, targets in torch.utils.data.DataLoader(data, 32, shuffle=True, num_workers=1):
         train(batch, targets)
     epochs += 1
+    gc.collect()  # or garbage that Python has not reached yet would look like a leak
     done += epochs == int(sys.argv[1]) or cues.given("end")
     dist.all_reduce(done)
 weights = torch.cat([parameter.detach().flatten() for parameter in model.parameters()])

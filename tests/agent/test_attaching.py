@@ -1,5 +1,6 @@
 """Attaching to one rank with a stock client, at any time."""
 
+import itertools
 import socket
 
 import psutil
@@ -35,6 +36,52 @@ def test_attach_stop_detach_drop_and_attach_again(run, python, env):
 
     job.cue("end")
     assert job.finish() == 0
+
+
+CATCHES_ERRORS = """
+    import gc, os, threading, time, cues
+
+    class Batch:
+        pass
+
+    def load():
+        batch = Batch()
+        raise StopIteration  # load
+
+    def idle():
+        while True:
+            time.sleep(0.01)
+
+    threading.Thread(target=idle, daemon=True).start()
+    while True:
+        try:
+            load()
+        except StopIteration:
+            time.sleep(0.01)
+        if cues.given("report"):
+            os.remove("cue-report")
+            gc.collect()
+            kinds = [type(kept).__name__ for kept in gc.get_objects()]
+            print("batches", kinds.count("Batch"), "debuggers", kinds.count("PyDB"))
+"""
+
+
+def test_sessions_that_ended_keep_no_object_of_the_program_and_do_not_pile_up(run, python):
+    job = run(CATCHES_ERRORS, python)
+    for leave in ["disconnect", "drop"] * 2:
+        with job.client() as dap:
+            dap.attach(job.at("load"))
+            dap.request("continue", threadId=dap.stopped())
+            dap.step(dap.stopped(), "stepOut")
+            getattr(dap, leave)()
+    reports = itertools.count(1)
+
+    def are_forgotten():
+        job.cue("report")
+        batches, debuggers = job.expect(r"batches (\d+) debuggers (\d+)", next(reports))[-1]
+        return int(batches) == 0 and int(debuggers) <= 2  # two stay in pydevd, however many sessions there were
+
+    wait_until(are_forgotten, "the sessions to be forgotten", 20)
 
 
 def test_a_client_that_comes_right_after_another_gets_its_stop_in_a_running_frame(run, python):

@@ -1,4 +1,4 @@
-"""One debug session in this process, run by debugpy's pydevd. Every private name of theirs is used here alone.
+"""One debug session in this process, run by debugpy's pydevd. Only this and `leftovers` use their private names.
 
 pydevd speaks DAP straight to the sidecar. Its `thread` and `stopped` events gain a `debugjob` field with what
 the hub would otherwise have to ask for: the thread's name and rank, its stack, and the count of collectives.
@@ -39,7 +39,7 @@ from _pydevd_bundle.pydevd_net_command_factory_json import NetCommandFactoryJson
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
-from . import extensions, postmortem, tensors, threads
+from . import extensions, leftovers, postmortem, tensors, threads
 from .locating import Locator, Wanted
 from .support import AGENT_DIR, call_on_main_thread, own_threads
 
@@ -88,13 +88,6 @@ def _untrace(*_: object) -> None:
 def _follow_main_thread() -> None:
     database = pydevd.get_global_debugger()
     _settrace(database.trace_dispatch if database else None)
-
-
-def _forget_frames() -> None:
-    frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame is not None:
-            frame.f_trace, frame = None, frame.f_back
 
 
 def _await_resumption(database: Any, stopped: list[threading.Thread]) -> None:
@@ -170,10 +163,9 @@ class Engine:
         database._wait_for_threads_to_finish_called = True
         database._wait_for_threads_to_finish_called_event.set()
         pydevd.stoptrace()
-        if not _MONITORS:  # stoptrace ends tracing on this thread only
-            if pydevd_tracing.set_trace_to_threads(_untrace) != 0:
-                call_on_main_thread(_follow_main_thread)
-            _forget_frames()
+        # stoptrace ends tracing on this thread only.
+        if not _MONITORS and pydevd_tracing.set_trace_to_threads(_untrace) != 0:
+            call_on_main_thread(_follow_main_thread)
         self._drop_globals()
         threads.forget_unlisted()
 
@@ -186,10 +178,10 @@ class Engine:
         pydevd.stoptrace()
         if _MONITORS:
             pydevd.pydevd_sys_monitoring.reset_thread_local_info()
-        _forget_frames()
         self._drop_globals()
 
     def _drop_globals(self) -> None:
+        leftovers.forget_session()
         self._socket.close()
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self._locator]
         pydevd.SetupHolder.setup = None
@@ -205,6 +197,7 @@ class Engine:
         if threads.is_foreign(thread):
             thread.name = purpose
         if not _MONITORS and sys.gettrace() is None and not self._db.pydb_disposed:
+            leftovers.forget_tracers(thread)  # or each call would add one
             _settrace(self._db.trace_dispatch)
 
     def adopt(self, frame: FrameType) -> Any:
