@@ -10,8 +10,9 @@ WAITS = re.findall(r'^    "(.*)": ', program_text("timeouts.py"), re.MULTILINE)
 FINITE = [wait for wait in WAITS if wait != "timeout=0"]
 
 
-def outcomes(directory, python, mode, paused):
-    file = write_job(directory, "timeouts.py", python, ranks=2, debug={"timeouts": mode, "waitFor": [1] * paused})
+def outcomes(directory, python, mode, paused, **spec):
+    debug = {"timeouts": mode, "waitFor": [1] * paused}
+    file = write_job(directory, "timeouts.py", python, ranks=2, debug=debug, **spec)
     with LocalRun(file) as job, job.client(1) as dap:
         if paused:
             dap.attach(job.at("late"))
@@ -52,6 +53,12 @@ def test_with_nobody_paused_the_timeout_is_raised_in_the_caller(late_under_auto,
 
 def test_a_timeout_of_zero_still_means_none(late_under_auto):
     assert late_under_auto["timeout=0"][1] == "passed"
+
+
+def test_timeouts_fire_without_the_flight_recorder_too(tmp_path, torch_python):
+    env = [{"name": "TORCH_FR_BUFFER_SIZE", "value": "0"}]
+    found = outcomes(tmp_path, torch_python, "Auto", paused=False, env=env)
+    assert [wait for wait in FINITE if not re.match("raised .*(timed out|timeout)", found[wait][1], re.I)] == []
 
 
 def test_under_extend_no_timeout_fires(tmp_path, torch_python):

@@ -2,6 +2,7 @@
 
 Collectives are watched through torch's flight recorder, which costs them nothing and sees those that DDP waits
 for in C++. Sends, receives and explicit timeouts are not in it, and are watched where Python waits for them.
+So is everything else where there is no recorder: as in torch 2.7, or when it is turned off.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import sys
 import time
 import weakref
@@ -32,6 +34,7 @@ from .deadlines import (
 _UNUSED_TAG = 0x7FFFDEB6
 _INSTANT = timedelta(milliseconds=1)
 _NO_TIMEOUT = timedelta(0)
+_COLLECTIVE = re.compile("_?(allreduce|all_?gather|all_?to_?all|barrier|broadcast|gather|reduce|scatter)")
 _RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 
 
@@ -66,6 +69,7 @@ class _Groups:
         self._unfinished: dict[str, set[tuple[str, str]]] = {}  # what each recorder was behind with, last time
         size = os.environ.get("TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE"))
         self._has_recorder = hasattr(self._native, _RECORDERS[0]) and size != "0"
+        self._watches_calls = False
 
     def _is_gloo(self, group: Any) -> bool:
         return bool(group.name() == "gloo")
@@ -140,6 +144,8 @@ class _Groups:
         seconds = self._seconds[group] = allowance(timeout.total_seconds())
         if seconds and self._has_recorder:
             watchdog.add(self._check_recorder, min(seconds / 2, 1.0))
+        elif seconds and not self._watches_calls:
+            self._watch_calls()
 
     def patch_creation(self) -> None:
         c10d = self._c10d
@@ -193,15 +199,35 @@ class _Groups:
             return
         for name in ("send", "recv", "recv_anysource"):
             _replace(self._native.ProcessGroup, name)(functools.partial(note_transfer, name[:4]))
-        if not self._has_recorder:  # DDP waits for its gradients in C++
 
-            @_replace(sys.modules["torch"].autograd, "backward")
-            def backward(original: Any, *arguments: Any, **options: Any) -> Any:
-                with self._bounded_by_any_group("backward"):
-                    return original(*arguments, **options)
+    def _watch_calls(self) -> None:
+        """With no flight recorder. It waits for the first group, since torch imports c10d before autograd."""
+        self._watches_calls = True
+        ddp_groups: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def _bounded_by_any_group(self, what: str) -> contextlib.AbstractContextManager[None]:
-        groups = [group for group in self._live_groups() if self._is_gloo(group)]
+        def note_collective(what: str, original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
+            work = original(group, *arguments, **options)
+            if work is not None and group in self._seconds and self._is_gloo(group):
+                self._watched.setdefault(work, (group, what, self._seconds[group]))
+            return work
+
+        def ddp_call(original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
+            ddp_groups.add(group)
+            with self._bounded_by_slowest([group], "DDP's synchronisation"):
+                return original(group, *arguments, **options)
+
+        for name in filter(_COLLECTIVE.match, dir(self._native.ProcessGroup)):
+            _replace(self._native.ProcessGroup, name)(functools.partial(note_collective, name.strip("_")))
+        for name in ("_verify_params_across_processes", "_broadcast_coalesced"):  # these and backward wait in C++
+            _replace(sys.modules["torch.distributed"], name)(ddp_call)
+
+        @_replace(sys.modules["torch.autograd"], "backward")
+        def backward(original: Any, *arguments: Any, **options: Any) -> Any:
+            with self._bounded_by_slowest(list(ddp_groups), "backward"):
+                return original(*arguments, **options)
+
+    def _bounded_by_slowest(self, among: list[Any], what: str) -> contextlib.AbstractContextManager[None]:
+        groups = [group for group in among if self._seconds.get(group) and self._is_gloo(group)]
         return self._bounded(groups, what, max((self._seconds.get(group) or 0 for group in groups), default=None))
 
     def _watched_wait(self, work: Any, timeout: timedelta) -> Any:
@@ -211,7 +237,7 @@ class _Groups:
             with self._bounded([group], what, explicit if timeout else seconds):
                 return self._wait(work, lengthen_delta(timeout)) if timeout else self._wait(work)
         if not timeout:
-            with self._bounded_by_any_group("a collective"):
+            with self._bounded_by_slowest(self._live_groups(), "a collective"):
                 return self._wait(work)
         if explicit is None:
             return self._wait(work, lengthen_delta(timeout))
