@@ -40,10 +40,17 @@ def _patch_on_import(patches: dict[str, str]) -> None:
         after_import(theirs, lambda module, ours=ours: _call(ours, module))  # type: ignore[misc]
 
 
+def _turn_flight_recorder_on(_: object) -> None:
+    """`why` and timeouts read it. This size is the default of torch 2.13, while that of 2.10 is 0."""
+    if "TORCH_NCCL_TRACE_BUFFER_SIZE" not in os.environ:
+        os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
+
+
 def start() -> None:
     kind = kind_of_this_process()
     agent = process.current = process.Agent(kind)
     provide_public_package()
+    after_import("torch.distributed", _turn_flight_recorder_on)
     _patch_on_import(_PATCHES)
     if os.environ[environment.TIMEOUTS] != "Keep":
         _patch_on_import(_TIMEOUT_PATCHES)
