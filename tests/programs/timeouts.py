@@ -61,7 +61,8 @@ def both(call):
 
 
 loader = iter(torch.utils.data.DataLoader(Late(), num_workers=1, timeout=2, multiprocessing_context="fork"))
-torch.nn.parallel.DistributedDataParallel  # noqa: B018
+import torch._dynamo  # noqa: E402 - DDP would import it while its peer's 2 s run
+
 cues.give(f"imported-{RANK}")
 cues.wait(f"imported-{1 - RANK}")
 dist.init_process_group("gloo", timeout=SHORT)

@@ -71,6 +71,13 @@ def _dap_id(thread: threading.Thread) -> int:
     return int(BaseSchema._translate_id_to_dap(pydevd_constants.get_thread_id(thread)))
 
 
+def _this_thread() -> threading.Thread:
+    """pydevd must meet a foreign thread first. Else it makes a second object for it, which hears no request."""
+    if _MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing():
+        pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+    return threading.current_thread()
+
+
 def _hide(thread: Any) -> Any:
     thread.pydev_do_not_trace = thread.is_pydev_daemon_thread = True
     return thread
@@ -110,6 +117,8 @@ class Engine:
         self._locator = Locator(agent.started_at, self._set_breakpoints_in_copy)
         self._requests = _Requests(pydevd_base_schema.from_json, self)
         _hide(threading.current_thread())
+        if _MONITORS:
+            threads.keep_listed(threading, sys.modules[pydevd.pydevd_sys_monitoring.start_monitoring.__module__])
         pydevd_file_utils.setup_client_server_paths([])
         # PyDB.connect would dial TCP and then sleep 0.1 s.
         pydevd.PyDB.connect = lambda database, *_: self._connect(database)
@@ -167,7 +176,6 @@ class Engine:
         if not _MONITORS and pydevd_tracing.set_trace_to_threads(_untrace) != 0:
             call_on_main_thread(_follow_main_thread)
         self._drop_globals()
-        threads.forget_unlisted()
 
     def forget_in_child(self) -> None:
         """After a fork: the debugger's threads are gone, and a stop would wait for them for ever."""
@@ -182,6 +190,7 @@ class Engine:
 
     def _drop_globals(self) -> None:
         leftovers.forget_session()
+        threads.forget_unlisted()
         self._socket.close()
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self._locator]
         pydevd.SetupHolder.setup = None
@@ -193,7 +202,7 @@ class Engine:
 
     def enter_foreign_thread(self, purpose: str) -> None:
         """Python makes a new thread state each time C++ calls it, and before 3.12 that state is untraced."""
-        thread = threading.current_thread()
+        thread = _this_thread()
         if threads.is_foreign(thread):
             thread.name = purpose
         if not _MONITORS and sys.gettrace() is None and not self._db.pydb_disposed:
@@ -211,7 +220,7 @@ class Engine:
 
     @contextlib.contextmanager
     def _untraced(self) -> Iterator[None]:
-        info = set_additional_thread_info(threading.current_thread())
+        info = set_additional_thread_info(_this_thread())
         was_monitored = _MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
         info.is_tracing += 1
         try:
@@ -223,7 +232,7 @@ class Engine:
 
     def stop_in(self, frame: FrameType, reason: int = CMD_SET_BREAK) -> None:
         """Stop this thread now, showing `frame`. Returns when the client moves on."""
-        thread = threading.current_thread()
+        thread = _this_thread()
         if reason == CMD_SET_BREAK:
             self.enter_foreign_thread(thread.name)
         with self._untraced():

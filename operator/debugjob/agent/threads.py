@@ -10,6 +10,8 @@ from typing import Any
 from .identity import identity
 from .support import own_threads
 
+_removers: dict[Any, Any] = {}  # each class's `__del__`, while it is taken away
+
 
 def is_foreign(thread: threading.Thread) -> bool:
     """Whether native code, not `threading`, started it."""
@@ -29,8 +31,23 @@ def is_at_work(thread: threading.Thread) -> bool:
     return thread.ident in sys._current_frames() if is_foreign(thread) else not thread.daemon
 
 
+def keep_listed(*modules: object) -> None:
+    """Stop these modules from unlisting foreign threads, which they may do in the middle of a call from C++.
+
+    A thread that then stopped would listen under a new id, and never hear the client.
+    """
+    for module in modules:
+        remover = getattr(module, "_DeleteDummyThreadOnDel", None)
+        if remover is not None and "__del__" in vars(remover):
+            _removers[remover] = remover.__del__
+            del remover.__del__
+
+
 def forget_unlisted() -> None:
     """Remove the entries for foreign threads that the debugger made `threading` keep."""
+    while _removers:
+        remover, finalizer = _removers.popitem()
+        remover.__del__ = finalizer
     for thread in threading.enumerate():
         if is_foreign(thread):
             threading._active.pop(thread.ident, None)  # type: ignore[attr-defined]
