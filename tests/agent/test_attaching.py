@@ -1,6 +1,7 @@
 """Attaching to one rank with a stock client, at any time."""
 
 import itertools
+import random
 import socket
 
 import psutil
@@ -93,6 +94,40 @@ def test_a_client_that_comes_right_after_another_gets_its_stop_in_a_running_fram
             dap.send("configurationDone")
             assert dap.top(dap.stopped())["line"] == job.line("stop")
             dap.disconnect()
+
+
+BUSY_THREADS = """
+    import os, sys, threading, traceback
+
+    def work(number):
+        if number < 0:
+            pass  # never
+        return eval(compile("1", "new code", "eval"))  # stop
+
+    def spin():
+        while True:
+            work(1)
+
+    threading.excepthook = lambda failure: (traceback.print_exc(), os._exit(1))
+    sys.setswitchinterval(1e-5)
+    for _ in range(2):
+        threading.Thread(target=spin, daemon=True).start()
+    spin()
+"""
+
+
+def test_sessions_that_come_and_go_raise_nothing_in_busy_threads(run, python):
+    job, chance = run(BUSY_THREADS, python), random.Random(0)
+    for _ in range(30):
+        with job.client() as dap:
+            place = chance.choice(["stop", "never"])
+            dap.attach(job.at(place))
+            if place == "stop":
+                thread = dap.stopped()
+                assert dap.top(thread)["line"] == job.line("stop")
+                dap.request(chance.choice(["next", "continue"]), threadId=thread)
+            chance.choice([dap.disconnect, dap.drop])()
+    assert "Traceback" not in job.output and "failed" not in job.output
 
 
 def test_conditions_hit_counts_logpoints_and_function_breakpoints(run, python):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.commands import wait_until
+
 FAMILY = """
     import multiprocessing, os, subprocess, sys
     import cues
@@ -37,7 +39,9 @@ def test_children_running_at_attach_and_born_later_all_stop(run, python):
     job = run(FAMILY, python)
     job.expect("waiting for go", len(KINDS))
     with job.client() as dap:
-        dap.attach(job.at("child"))
+        dap.attach()
+        wait_until(lambda: len(dap.threads()) > len(KINDS), "every child")  # attaching waits for no slow one
+        dap.set_breakpoints(job.main, [{"line": job.line("child")}])
         job.cue("go")
         for early in ("True", "False"):
             threads = dap.stopped_threads(len(KINDS))

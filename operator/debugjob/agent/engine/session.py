@@ -1,4 +1,4 @@
-"""One debug session in this process, run by debugpy's pydevd. Only this and `leftovers` use their private names.
+"""One debug session in this process.
 
 pydevd speaks DAP straight to the sidecar. Its `thread` and `stopped` events gain a `debugjob` field with what
 the hub would otherwise have to ask for: the thread's name and rank, its stack, and the count of collectives.
@@ -26,7 +26,6 @@ from _pydevd_bundle import (
     pydevd_custom_frames,
     pydevd_extension_api,
     pydevd_extension_utils,
-    pydevd_frame_utils,
 )
 from _pydevd_bundle._debug_adapter import pydevd_base_schema
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
@@ -39,43 +38,26 @@ from _pydevd_bundle.pydevd_net_command_factory_json import NetCommandFactoryJson
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
-from . import extensions, leftovers, postmortem, tensors, threads
-from .locating import Locator, Wanted
-from .support import AGENT_DIR, call_on_main_thread, own_threads
+from .. import extensions, postmortem, tensors, threads
+from ..locating import Locator, Wanted
+from ..support import AGENT_DIR, call_on_main_thread, own_threads
+from . import leftovers
+from .mending import MONITORS, mend, this_thread
 
 if TYPE_CHECKING:
-    from .process import Agent
+    from ..process import Agent
 
 Json = dict[str, Any]
-_MONITORS = pydevd_constants.PYDEVD_USE_SYS_MONITORING  # 3.12+, where every thread is followed by itself
 _BLOCKED_AFTER = 0.25  # a paused thread that has not stopped by then is inside a native call
 _STEPS = ("next", "stepIn", "stepOut")
 
 for _plugin in (pydevd_extension_api.TypeResolveProvider, pydevd_extension_api.StrPresentationProvider):
     pydevd_extension_utils.extensions_of_type(_plugin).insert(0, tensors.Presentation())
-
-
-def _frames_of_traceback(*arguments: Any, **options: Any) -> Any:
-    """Without the note that the thread is "paused at <module>", which is true of every unwound stack."""
-    frames = _list_frames(*arguments, **options)
-    if options.get("exception_type") == pydevd_constants.EXCEPTION_TYPE_UNHANDLED:
-        frames.current_frame = None
-    return frames
-
-
-_list_frames = pydevd_frame_utils.create_frames_list_from_traceback
-pydevd_frame_utils.create_frames_list_from_traceback = _frames_of_traceback
+mend()
 
 
 def _dap_id(thread: threading.Thread) -> int:
     return int(BaseSchema._translate_id_to_dap(pydevd_constants.get_thread_id(thread)))
-
-
-def _this_thread() -> threading.Thread:
-    """pydevd must meet a foreign thread first. Else it makes a second object for it, which hears no request."""
-    if _MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing():
-        pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
-    return threading.current_thread()
 
 
 def _hide(thread: Any) -> Any:
@@ -117,7 +99,7 @@ class Engine:
         self._locator = Locator(agent.started_at, self._set_breakpoints_in_copy)
         self._requests = _Requests(pydevd_base_schema.from_json, self)
         _hide(threading.current_thread())
-        if _MONITORS:
+        if MONITORS:
             threads.keep_listed(threading, sys.modules[pydevd.pydevd_sys_monitoring.start_monitoring.__module__])
         pydevd_file_utils.setup_client_server_paths([])
         # PyDB.connect would dial TCP and then sleep 0.1 s.
@@ -130,7 +112,7 @@ class Engine:
             patch_multiprocessing=False,
             dont_trace_start_patterns=(AGENT_DIR, debugpy.__path__[0]),
         )
-        if not _MONITORS and pydevd_tracing._load_python_helper_lib() is None:
+        if not MONITORS and pydevd_tracing._load_python_helper_lib() is None:
             call_on_main_thread(_follow_main_thread)  # debugpy has its helper for x86-64 and glibc 2.34+ only
 
     def _connect(self, database: Any) -> None:
@@ -171,9 +153,10 @@ class Engine:
             threading.Thread.join(thread, 1)
         database._wait_for_threads_to_finish_called = True
         database._wait_for_threads_to_finish_called_event.set()
+        leftovers.await_callbacks()
         pydevd.stoptrace()
         # stoptrace ends tracing on this thread only.
-        if not _MONITORS and pydevd_tracing.set_trace_to_threads(_untrace) != 0:
+        if not MONITORS and pydevd_tracing.set_trace_to_threads(_untrace) != 0:
             call_on_main_thread(_follow_main_thread)
         self._drop_globals()
 
@@ -184,7 +167,7 @@ class Engine:
         pydevd_custom_frames.custom_frames_container_init()
         self._db.pydb_disposed, self._db.writer = True, _NoWriter()
         pydevd.stoptrace()
-        if _MONITORS:
+        if MONITORS:
             pydevd.pydevd_sys_monitoring.reset_thread_local_info()
         self._drop_globals()
 
@@ -202,16 +185,16 @@ class Engine:
 
     def enter_foreign_thread(self, purpose: str) -> None:
         """Python makes a new thread state each time C++ calls it, and before 3.12 that state is untraced."""
-        thread = _this_thread()
+        thread = this_thread()
         if threads.is_foreign(thread):
             thread.name = purpose
-        if not _MONITORS and sys.gettrace() is None and not self._db.pydb_disposed:
+        if not MONITORS and sys.gettrace() is None and not self._db.pydb_disposed:
             leftovers.forget_tracers(thread)  # or each call would add one
             _settrace(self._db.trace_dispatch)
 
     def adopt(self, frame: FrameType) -> Any:
         """From inside another trace function: hand this thread over to pydevd, from `frame` on."""
-        if _MONITORS:
+        if MONITORS:
             sys.settrace(None)
             self._db.set_trace_for_frame_and_parents(threading.get_ident(), frame)
             return None
@@ -220,8 +203,8 @@ class Engine:
 
     @contextlib.contextmanager
     def _untraced(self) -> Iterator[None]:
-        info = set_additional_thread_info(_this_thread())
-        was_monitored = _MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+        info = set_additional_thread_info(this_thread())
+        was_monitored = MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
         info.is_tracing += 1
         try:
             yield
@@ -232,12 +215,12 @@ class Engine:
 
     def stop_in(self, frame: FrameType, reason: int = CMD_SET_BREAK) -> None:
         """Stop this thread now, showing `frame`. Returns when the client moves on."""
-        thread = _this_thread()
+        thread = this_thread()
         if reason == CMD_SET_BREAK:
             self.enter_foreign_thread(thread.name)
         with self._untraced():
             self._db.set_suspend(thread, reason)
-            if _MONITORS:  # with no breakpoint set, pydevd listens to no line, and a step would run on
+            if MONITORS:  # with no breakpoint set, pydevd listens to no line, and a step would run on
                 pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
             self._db.do_wait_suspend(thread, frame, "line", None)
 
@@ -371,6 +354,7 @@ class _Messages(NetCommandFactoryJson):  # type: ignore[misc]
     def __init__(self, engine: Engine) -> None:
         super().__init__()
         self._engine = engine
+        self.modules_manager.track_module = lambda *_: []  # it fails when two threads stop at once
 
     def make_thread_created_message(self, thread: threading.Thread) -> Any:
         if thread.ident in own_threads:

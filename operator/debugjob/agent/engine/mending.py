@@ -1,0 +1,73 @@
+"""Mends pydevd where it would fail the program or mislead the client, mostly since it expects a single session."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import pydevd
+from _pydev_bundle import pydev_log
+from _pydevd_bundle import pydevd_constants, pydevd_frame_utils
+from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
+from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
+
+from ..support import say
+
+MONITORS = pydevd_constants.PYDEVD_USE_SYS_MONITORING  # 3.12+, where every thread is followed by itself
+_list_frames = pydevd_frame_utils.create_frames_list_from_traceback
+_log_critical = pydev_log.critical
+_latest: Any = None  # unlike pydevd's global debugger, it survives a fork
+
+
+def _frames_of_traceback(*arguments: Any, **options: Any) -> Any:
+    """Without the note that the thread is "paused at <module>", which is true of every unwound stack."""
+    frames = _list_frames(*arguments, **options)
+    if options.get("exception_type") == pydevd_constants.EXCEPTION_TYPE_UNHANDLED:
+        frames.current_frame = None
+    return frames
+
+
+def _live_debugger() -> Any:
+    """So that pydevd never unsets the last one: a thread still inside a callback would fail on None."""
+    database = pydevd_constants.get_global_debugger()
+    return None if database is None or database.pydb_disposed else database
+
+
+def _install_debugger(database: Any) -> None:
+    """pydevd caches each function's breakpoints under `mtime`, so that must not start again at 0."""
+    global _latest
+    if database is not None:
+        database.mtime, _latest = _latest.mtime + 1 if _latest else 0, database
+        _guard_stops(database)
+        pydevd_constants.set_global_debugger(database)
+
+
+def _guard_stops(database: Any) -> None:
+    wait = database.do_wait_suspend
+
+    def wait_or_run_on(thread: threading.Thread, *arguments: Any, **options: Any) -> None:
+        try:
+            wait(thread, *arguments, **options)
+        except Exception as error:  # it would be raised in the program
+            say(f"the debugger failed at a stop, so {thread.name} runs on: {error!r}")
+            internal_run_thread(thread, set_additional_thread_info)
+
+    database.do_wait_suspend = wait_or_run_on
+
+
+def _log_unless_harmless(message: str, *arguments: object) -> None:
+    if not message.startswith("thread._ident is None"):  # of any thread that is just starting
+        _log_critical(message, *arguments)
+
+
+def mend() -> None:
+    pydev_log.critical = _log_unless_harmless
+    pydevd_frame_utils.create_frames_list_from_traceback = _frames_of_traceback
+    pydevd.get_global_debugger, pydevd.set_global_debugger = _live_debugger, _install_debugger
+
+
+def this_thread() -> threading.Thread:
+    """pydevd must meet a foreign thread first. Else it makes a second object for it, which hears no request."""
+    if MONITORS and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing():
+        pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+    return threading.current_thread()
