@@ -127,7 +127,8 @@ def test_sessions_that_come_and_go_raise_nothing_in_busy_threads(run, python):
                 assert dap.top(thread)["line"] == job.line("stop")
                 dap.request(chance.choice(["next", "continue"]), threadId=thread)
             chance.choice([dap.disconnect, dap.drop])()
-    assert "Traceback" not in job.output and "failed" not in job.output
+    assert "Traceback" not in job.output
+    assert "failed" not in job.output
 
 
 def test_conditions_hit_counts_logpoints_and_function_breakpoints(run, python):
