@@ -71,6 +71,29 @@ def test_under_keep_a_pause_does_count(tmp_path, torch_python):
     assert [wait for wait in FINITE if found[wait][1] == "passed"] == []
 
 
+def test_a_wait_that_gives_up_a_moment_early_still_outlasts_a_pause(run):
+    program = """
+        import importlib, os, sys, time, cues
+        deadlines = importlib.import_module("..timeouts.deadlines", sys.breakpointhook.__module__)
+        breakpoint() if os.environ["RANK"] == "1" else cues.wait("paused")
+        began = time.monotonic()
+
+        def attempt(seconds):
+            early = time.monotonic() + seconds - 0.001  # as torch's timers, which count whole milliseconds
+            while time.monotonic() < early:
+                pass
+            if time.monotonic() < began + 0.5:
+                raise RuntimeError("timed out")
+            return "arrived"
+
+        print("outcome", deadlines.retrying(0.1, attempt, "timed out"))
+    """
+    job = run(program, ranks=2)
+    job.await_debug("Waiting", rank=1)
+    job.cue("paused")
+    assert job.expect(r"outcome (\w+)") == ["arrived"]
+
+
 def test_rendezvous_outlasts_a_waiting_rank_and_ends_when_one_never_comes(run, torch_python):
     program = """
         import datetime, os, threading, torch, cues

@@ -67,8 +67,9 @@ def retrying(seconds: float, attempt: Callable[[float], Any], clue: str) -> Any:
             if clue not in str(error).lower() or time.monotonic() - deadline.began < seconds * 0.9:
                 raise  # some other failure
             wait = deadline.remaining()
-            if wait < 0.002:
+            if not wait:
                 raise
+            wait = max(wait, 0.002)  # torch counts whole milliseconds, and takes 0 for no timeout
 
 
 class _Watchdog:
