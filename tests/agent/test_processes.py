@@ -96,7 +96,7 @@ LOADER = """
         cues.wait("go")
         for _, awake in [*early, *loader()]:
             print("awake", awake.tolist())
-        pass  # between
+        print("between")  # between
         list(early)
         list(loader())
         print("finished")
