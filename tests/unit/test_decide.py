@@ -72,9 +72,13 @@ class ModelCluster(RuleBasedStateMachine):
 
     @rule()
     def collect_garbage(self):
-        self.now += timedelta(seconds=2)
-        self.pods = {pod.name: pod for pod in self.ours() if not pod.deleting}
+        self.pods = {pod.name: pod for pod in self.ours()}
         self.supporting = {n: c for n, c in self.supporting.items() if c.owner_uid == self.uid or c is STRANGER}
+
+    @rule()
+    def finish_deleting(self):
+        self.now += timedelta(seconds=2)
+        self.pods = {name: pod for name, pod in self.pods.items() if not pod.deleting}
 
     @rule(survives=st.none() | st.integers(0, 6))
     def reconcile_and_perhaps_crash(self, survives):
@@ -103,13 +107,13 @@ class ModelCluster(RuleBasedStateMachine):
             case CreatePods((rank,), attempt):
                 name = f"job-rank-{rank}"
                 assert name not in self.pods, "two pods for one rank"
-                self.pods[name] = Pod("pods", name, next(self.uids), self.uid, rank=rank, attempt=attempt)
+                self.pods[name] = Pod("pods", name, next(self.uids), self.uid, "job", rank=rank, attempt=attempt)
             case Create(manifest):
                 name = manifest["metadata"]["name"]
-                child = Child(plural_of(manifest), name, next(self.uids), self.uid, essence=essence_of(manifest))
+                child = Child(plural_of(manifest), name, next(self.uids), self.uid, "job", essence=essence_of(manifest))
                 self.supporting.setdefault(name, child)
             case Delete(child) | Stop(child) | TellMasterIp(child):
-                assert child.owner_uid == self.uid, "it touched what is not its own"
+                assert child.owner_job == "job", "it touched what is not its own"
                 if child.plural != "pods":
                     del self.supporting[child.name]
                 elif isinstance(action, Delete):
@@ -119,12 +123,12 @@ class ModelCluster(RuleBasedStateMachine):
 
     @invariant()
     def attempts_never_mix(self):
-        assert len({pod.attempt for pod in self.ours()}) <= 1
+        assert len({(pod.owner_uid, pod.attempt) for pod in self.pods.values()}) <= 1
 
     def teardown(self):
-        """Left alone, it comes to rest with a status that is true."""
+        """Left alone, even by the garbage collector, it comes to rest with a status that is true."""
         for _ in range(6):
-            self.collect_garbage()
+            self.finish_deleting()
             self.reconcile()
         rested = self.status
         assert (self.reconcile(), self.status) == ([], rested)
@@ -133,15 +137,16 @@ class ModelCluster(RuleBasedStateMachine):
             needed = rested.ranks if rested.message.startswith("every") else rested.ranks[:1]
             assert rested.phase == "Failed" or all(rank.exit_code == 0 for rank in needed)
         elif self.job.spec.suspend:
-            assert (rested.phase, self.ours()) == ("Suspended", [])
+            assert (rested.phase, self.pods) == ("Suspended", {})
         else:
             assert {rank.rank for rank in rested.ranks if not rank.has_ended} <= {pod.rank for pod in self.ours()}
             assert rested.running == sum(pod.running for pod in self.ours())
-            assert len(self.supporting) == self.job.spec.world_size + 1
+            owners = [child.owner_uid for child in self.supporting.values()]
+            assert owners == [STRANGER.owner_uid] + [self.uid] * self.job.spec.world_size
 
 
 TestModelCluster = ModelCluster.TestCase
-TestModelCluster.settings = settings(max_examples=150, stateful_step_count=30)
+TestModelCluster.settings = settings(max_examples=500, stateful_step_count=30)
 
 
 def test_a_failure_waits_for_a_rank_that_holds_an_exception():
@@ -155,3 +160,25 @@ def test_a_failure_waits_for_a_rank_that_holds_an_exception():
     for state, is_finished in (("Holding", False), ("Detached", True)):
         observed = Observed(pods, debug_states={pods[1].uid: state})
         assert decide(cluster.job, status, observed, later).status.finished == is_finished
+
+
+def test_a_pod_deleted_before_the_status_knew_of_it_starts_a_new_attempt():
+    cluster = ModelCluster()
+    cluster.reconcile()
+    cluster.delete_a_pod(0)
+    cluster.reconcile()
+    assert (cluster.status.attempt, cluster.status.reason) == (2, "PodLost")
+
+
+def test_a_job_waits_for_every_pod_of_a_deleted_namesake_and_removes_them_itself():
+    cluster = ModelCluster()
+    cluster.reconcile()
+    cluster.recreate_the_job()
+    cluster.edit(1, False, "AllRanks")
+    del cluster.pods["job-rank-0"]
+    steps = cluster.reconcile()
+    assert {(step.child.plural, step.child.name) for step in steps} == {
+        ("services", "job-rank-0"),
+        ("services", "job-rank-1"),
+        ("pods", "job-rank-1"),
+    }

@@ -15,7 +15,7 @@ from ..wire.exits import first_cause
 from ..wire.ranks import name_ranks
 from .actions import Action, Create, CreatePods, Delete, DeleteJob, Stop, TellMasterIp
 from .conditions import in_phase, not_stalled, with_condition, without_condition
-from .observed import STARTING, Observed, Pod, essence_of, plural_of
+from .observed import STARTING, Child, Observed, Pod, essence_of, plural_of
 from .rank_status import rank_status
 
 # Kubelets report in any order, so a victim's exit may arrive before its culprit's.
@@ -42,12 +42,15 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
         return _after_the_end(job, status, ours, now)
 
     pods = {pod.rank: pod for pod in ours if pod.attempt == status.attempt and not (pod.deleting or pod.disrupted)}
+    leftovers = [pod for pod in observed.pods if _is_leftover(job, pod)]
     if job.spec.suspend:
         ranks = [rank.stopped("Suspended") for rank in _fresh_ranks(job)]
         status = without_condition(status.with_ranks(ranks), "FailureTarget").model_copy(update={"start_time": None})
-        return Decision(in_phase(status, "Suspended", "Suspended", "spec.suspend is true", now), _delete(ours))
+        status = in_phase(status, "Suspended", "Suspended", "spec.suspend is true", now)
+        return Decision(status, _delete(ours + leftovers))
 
-    if cause := _cause_for_new_attempt(job, status, pods):
+    made = {pod.rank for pod in ours if pod.attempt == status.attempt}  # perhaps since the status was written
+    if cause := _cause_for_new_attempt(job, status, pods, made):
         status, pods = _next_attempt(job, status, *cause, now), {}
     previous = {rank.rank: rank for rank in status.ranks or ()}
     ranks = [rank_status(job, r, pods.get(r), previous.get(r), observed) for r in range(job.spec.world_size)]
@@ -70,9 +73,9 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
     # No pod of this attempt starts while an earlier one could still join its process group.
     names = {rank_name(job.metadata.name, rank.rank) for rank in ranks}
     outdated = [pod for pod in ours if pod.attempt != status.attempt]
-    foreign = [pod for pod in observed.pods if pod.owner_uid != job.metadata.uid and pod.name in names]
+    foreign = [pod for pod in observed.pods if pod.owner_uid != job.metadata.uid and pod.name in names] or leftovers
     missing = tuple(rank.rank for rank in ranks if not rank.pod)
-    actions += _delete(outdated)
+    actions += _delete(outdated + leftovers)
     if missing and not outdated and not foreign:
         actions.append(CreatePods(missing, status.attempt))
     if 0 in pods and (ip := pods[0].ip):
@@ -83,11 +86,18 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
     return Decision(in_phase(status, *_progress(ranks, foreign, observed), now), actions, _deadline(job, status))
 
 
+def _is_leftover(job: DebugJob, child: Child) -> bool:
+    """Of a deleted job with this name. After an API server restart, the garbage collector can take minutes."""
+    return child.owner_job == job.metadata.name and child.owner_uid != job.metadata.uid
+
+
 def _fresh_ranks(job: DebugJob) -> list[RankStatus]:
     return [rank_status(job, rank, None, None, Observed()) for rank in range(job.spec.world_size)]
 
 
-def _cause_for_new_attempt(job: DebugJob, status: JobStatus, pods: dict[int, Pod]) -> tuple[str, str] | None:
+def _cause_for_new_attempt(
+    job: DebugJob, status: JobStatus, pods: dict[int, Pod], made: set[int]
+) -> tuple[str, str] | None:
     if status.attempt == 0:
         return "Starting", "creating the pods"
     if status.phase == "Suspended":
@@ -97,7 +107,7 @@ def _cause_for_new_attempt(job: DebugJob, status: JobStatus, pods: dict[int, Pod
     ranks = status.ranks or ()
     if any(rank.state == "Failed" and rank.reason != "LostPeer" for rank in ranks):
         return None  # the job is failing of its own accord
-    lost = {rank.rank for rank in ranks if rank.pod and not rank.has_ended and rank.rank not in pods}
+    lost = {rank.rank for rank in ranks if (rank.pod or rank.rank in made) and not rank.has_ended} - pods.keys()
     return ("PodLost", f"the pod of {name_ranks(lost)} was deleted or preempted") if lost else None
 
 
@@ -173,9 +183,10 @@ def _restore_supporting(job: DebugJob, observed: Observed) -> list[Action]:
     wanted = {(plural_of(manifest), manifest["metadata"]["name"]): manifest for manifest in supporting_objects(job)}
     actions: list[Action] = []
     for child in observed.supporting:
-        if child.owner_uid == job.metadata.uid:
+        if child.owner_job == job.metadata.name:
             manifest = wanted.pop((child.plural, child.name), None)
-            if not child.deleting and (manifest is None or essence_of(manifest) != child.essence):
+            is_right = manifest and essence_of(manifest) == child.essence and not _is_leftover(job, child)
+            if not (is_right or child.deleting):
                 actions.append(Delete(child))  # if it is still wanted, the next pass makes it anew
     return [*actions, *map(Create, wanted.values())]
 

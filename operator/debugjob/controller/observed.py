@@ -25,6 +25,7 @@ class Child:
     name: str
     uid: str
     owner_uid: str | None
+    owner_job: str | None = None  # the owner's name, if it is a DebugJob
     deleting: bool = False
     essence: object = None  # what must match the manifest
 
@@ -61,14 +62,18 @@ def essence_of(manifest: Json) -> object:
     return spec.get("clusterIP"), spec.get("selector"), spec.get("ports"), spec.get("publishNotReadyAddresses")
 
 
-def _owner_uid(metadata: Json) -> str | None:
-    return next((owner["uid"] for owner in metadata.get("ownerReferences", ()) if owner.get("controller")), None)
+def _owner(metadata: Json) -> tuple[str | None, str | None]:
+    for owner in metadata.get("ownerReferences", ()):
+        if owner.get("controller"):
+            is_job = (owner["apiVersion"].partition("/")[0], owner["kind"]) == (names.GROUP, names.KIND)
+            return owner["uid"], owner["name"] if is_job else None
+    return None, None
 
 
 def read_child(plural: str, item: Json) -> Child:
     metadata = item["metadata"]
     deleting = "deletionTimestamp" in metadata
-    return Child(plural, metadata["name"], metadata["uid"], _owner_uid(metadata), deleting, essence_of(item))
+    return Child(plural, metadata["name"], metadata["uid"], *_owner(metadata), deleting, essence_of(item))
 
 
 def read_pod(item: Json) -> Pod:
@@ -81,7 +86,7 @@ def read_pod(item: Json) -> Pod:
         "pods",
         metadata["name"],
         metadata["uid"],
-        _owner_uid(metadata),
+        *_owner(metadata),
         deleting="deletionTimestamp" in metadata,
         rank=rank,
         attempt=attempt,
