@@ -59,8 +59,11 @@ def stacks(directory, ranks=64):
                     "main.py" in space.kubectl("exec", f"job-rank-{rank}", "-c", "main", "--", "sh", "-c", dump).stdout
                 )
 
-        fast, slow = median(ours), median(py_spy, 1)
-    table(["stacks, s", "py-spy on each pod, s", "ratio"], [[f"{fast:.2f}", f"{slow:.2f}", f"{slow / fast:.1f}"]])
+        # In turns, since the node is busy for a while after so many pods start.
+        rounds = [(seconds(ours), seconds(py_spy)) for _ in range(5)]
+    named = [*enumerate(rounds, 1), ("median", tuple(map(statistics.median, zip(*rounds, strict=True))))]
+    rows = [[name, f"{fast:.2f}", f"{slow:.2f}", f"{slow / fast:.1f}"] for name, (fast, slow) in named]
+    table(["round", "stacks, s", "py-spy on each pod, s", "ratio"], rows)
 
 
 if __name__ == "__main__":

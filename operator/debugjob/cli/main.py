@@ -1,5 +1,6 @@
 """The `debugjob` command. Each subcommand imports what it needs when it runs, which keeps --help quick."""
 
+import gc
 import os
 import sys
 
@@ -25,6 +26,8 @@ for module in (jobs, debugging, developing, diagnosing):
 
 def main() -> None:
     is_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
+    # Searching the imported libraries for cycles, as they load and again at exit, takes a tenth of a short command.
+    gc.set_threshold(50_000)
     try:
         debugjob(prog_name="kubectl debugjob" if is_plugin else "debugjob")
     except UserError as error:
@@ -32,3 +35,5 @@ def main() -> None:
 
         say(f"error: {error}")
         sys.exit(1)
+    finally:
+        gc.freeze()
