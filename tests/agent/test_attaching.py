@@ -282,9 +282,29 @@ IMPORTING = """
     while not cues.given("end"):
         searched = []
         importlib.machinery.PathFinder.find_spec("wanted")  # stop
-        assert set(searched) == set(slow), "a search skipped a directory"
+        assert set(searched) == set(slow), f"a search skipped {set(slow) - set(searched)}"
     assert sys.path is path and path == before
 """
+
+
+def test_attaching_never_changes_the_programs_search_path(run, python):
+    program = """
+        import sys, time
+
+        class Watched(list):
+            def insert(self, index, entry):
+                changes.append(entry)
+                super().insert(index, entry)
+
+        changes, sys.path = [], Watched(sys.path)
+        print("watching")
+        while True:
+            time.sleep(0.01)  # stop
+    """
+    job = run(program, python)
+    job.expect("watching")
+    with job.client() as dap:
+        assert dap.evaluate("changes", dap.attach(job.at("stop")).stopped()) == "[]"
 
 
 def test_attaching_disturbs_no_import_that_is_under_way(run, python):

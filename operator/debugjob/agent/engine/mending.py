@@ -7,7 +7,7 @@ from typing import Any
 
 import pydevd
 from _pydev_bundle import pydev_log
-from _pydevd_bundle import pydevd_constants, pydevd_frame_utils
+from _pydevd_bundle import pydevd_constants, pydevd_defaults, pydevd_frame_utils
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
@@ -16,6 +16,7 @@ from ..support import say
 MONITORS = pydevd_constants.PYDEVD_USE_SYS_MONITORING  # 3.12+, where every thread is followed by itself
 _list_frames = pydevd_frame_utils.create_frames_list_from_traceback
 _log_critical = pydev_log.critical
+_clear_caches = pydevd.PyDB._clear_caches
 _latest: Any = None  # unlike pydevd's global debugger, it survives a fork
 
 
@@ -60,7 +61,16 @@ def _log_unless_harmless(message: str, *arguments: object) -> None:
         _log_critical(message, *arguments)
 
 
+def _replace_caches(database: Any) -> None:
+    """A traced thread reads back what it has just stored, so its cache must not be emptied under it."""
+    database._in_project_scope_cache, database._exclude_by_filter_cache, database._apply_filter_cache = {}, {}, {}
+    _clear_caches(database)
+
+
 def mend() -> None:
+    # Each session would import debugpy again through sys.path, and so make another thread's import skip an entry.
+    pydevd_defaults.PydevdCustomization.PREIMPORT = ""
+    pydevd.PyDB._clear_caches = _replace_caches
     pydev_log.critical = _log_unless_harmless
     pydevd_frame_utils.create_frames_list_from_traceback = _frames_of_traceback
     pydevd.get_global_debugger, pydevd.set_global_debugger = _live_debugger, _install_debugger
