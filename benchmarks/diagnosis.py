@@ -14,15 +14,15 @@ from tests.support.simulated import evidence_of, skipped_collective
 from .measuring import namespace, scratch, seconds, table
 
 
-def median(work, times=5):
-    return statistics.median(seconds(work) for _ in range(times))
+def median(work):
+    return statistics.median(seconds(work) for _ in range(3))
 
 
 def why(directory):
     with LocalRun(write_job(directory, (ROOT / "tests/faults/periodic_save.py").read_text(), ranks=4)) as job:
         wait_until(lambda: job.why()["verdict"] == "stuck")
         rows = [
-            [name, f"{median(lambda name=name: debugjob(name, '--local', 'job'), 3):.2f}"] for name in ("why", "status")
+            [name, f"{median(lambda name=name: debugjob(name, '--local', 'job')):.2f}"] for name in ("why", "status")
         ]
     table(["4 stuck ranks", "s"], rows)
 

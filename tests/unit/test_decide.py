@@ -113,7 +113,8 @@ class ModelCluster(RuleBasedStateMachine):
                 child = Child(plural_of(manifest), name, next(self.uids), self.uid, "job", essence=essence_of(manifest))
                 self.supporting.setdefault(name, child)
             case Delete(child) | Stop(child) | TellMasterIp(child):
-                assert child.owner_job == "job", "it touched what is not its own"
+                removes_a_leftover = isinstance(action, Delete) and child.owner_job == "job"
+                assert child.owner_uid == self.uid or removes_a_leftover, "it touched what is not its own"
                 if child.plural != "pods":
                     del self.supporting[child.name]
                 elif isinstance(action, Delete):
