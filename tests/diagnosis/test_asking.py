@@ -56,6 +56,36 @@ def test_a_stall_is_reported_unasked_and_cleared_when_the_job_moves(run):
     wait_until(lambda: "conditions" not in job.status(), "the stall to clear")
 
 
+def test_the_line_named_is_where_the_time_goes_even_with_the_gil_held(run):
+    program = """
+        import ctypes, time
+        print("working", flush=True)
+        for step in range(10**6):
+            ctypes.PyDLL(None).usleep(400_000)  # most
+            time.sleep(0.15)
+    """
+    job = run(program)
+    job.expect("working")
+    assert job.why()["evidence"] == [f"rank 0: is working at main.py:{job.line('most')}"]
+
+
+def test_polling_through_a_helper_is_no_progress_but_counting_in_it_is(run):
+    program = """
+        import itertools, os, time
+        numbers = itertools.count() if os.environ["RANK"] == "0" else itertools.repeat(0)
+        def is_ready(number):
+            time.sleep(0.03)
+        print("polling", flush=True)
+        while not is_ready(next(numbers)):
+            time.sleep(0.07)
+    """
+    job = run(program, ranks=2)
+    job.expect("polling", 2)
+    working, polling = sorted(job.why()["evidence"])
+    assert working.startswith("rank 0: is working")
+    assert polling.startswith("rank 1: polls for something")
+
+
 def test_waiting_paused_holding_and_dead_each_have_their_verdict(run):
     job = run("import os\nx = 1  # stop\n{}[os.environ['RANK']]  # raise\n", wait=True)
     job.await_debug("Waiting")

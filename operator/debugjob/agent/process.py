@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SIDECAR_PATIENCE = 15.0  # the most that a slow or frozen sidecar can hold a process up
 _FORK_PATIENCE = 10.0
+_EXIT_PATIENCE = 2.0
 
 current: Agent
 
@@ -46,6 +47,9 @@ class Agent:
         self.link = Link(self.run_dir, self._hello, self._on_message, self._sleep)
         self.configured = threading.Event()  # a client is attached and has set its breakpoints
         self._changing = threading.RLock()  # held while the debugger loads, starts or stops
+        # Held by a thread of ours while it has the program's frames or groups, which it must not keep any longer:
+        # a process group that outlives the program, or dies on our thread as Python ends, aborts the process.
+        self.borrowing = threading.Lock()
         self._held_for_fork: set[int] = set()
         self._waits: list[str] = []
 
@@ -95,6 +99,9 @@ class Agent:
         if self.kind == WORKER:
             self.kind = PROGRAM
             self.link.send("promoted")
+
+    def stop_borrowing(self) -> None:
+        self.borrowing.acquire(timeout=_EXIT_PATIENCE)
 
     # Waiting for a client
 

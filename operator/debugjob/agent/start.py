@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
@@ -58,6 +59,7 @@ def start() -> None:
     outside.log_fatal_signals()
     if kind != LAUNCHER:
         sys.breakpointhook = _breakpoint
+    atexit.register(agent.stop_borrowing)  # the first registered, so the last to run
     os.register_at_fork(before=agent.before_fork, after_in_parent=agent.after_fork, after_in_child=agent.after_birth)
 
     # We are inside the import of `site`, which pydevd imports too: its thread would wait for that to end.

@@ -157,7 +157,7 @@ def _is_habitually_late(suspect: Stance, waiters: list[Stance]) -> bool:
 
 def _straggler(stances: list[Stance], job: str) -> Verdict | None:
     shares = {s.rank: max(s.process.waiting_share, s.thread.waiting_share) for s in stances if s.process.collectives}
-    late = [stance for stance in stances if shares.get(stance.rank, 1) < _SELDOM]
+    late = [s for s in stances if shares.get(s.rank, 1) < _SELDOM and s.thread.wait.kind != "rendezvous"]
     others = [share for share in shares.values() if share >= _SELDOM]
     if not late or len(late) > len(others) or statistics.median(others) < _MOSTLY:
         return None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import operator
 import sys
 import threading
 import time
@@ -10,23 +12,44 @@ from types import FrameType
 from typing import Any
 
 from ...wire.sources import is_library
+from .. import process
 from ..support import AGENT_DIR, own_threads
 
 RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 _BUSY = 0.05  # of a core
+_IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
 _last_pulse: dict[str, Any] = {}
 
 
 def frames_by_thread() -> dict[int, list[FrameType]]:
-    """Outermost frame first, without the threads of the agent and the debugger."""
+    """Outermost frame first, without the threads of the agent and the debugger. See `Agent.borrowing`."""
     hidden = {thread.ident for thread in threading.enumerate() if getattr(thread, "is_pydev_daemon_thread", False)}
-    stacks: dict[int, list[FrameType]] = {}
-    frame: FrameType | None
-    for ident, frame in sys._current_frames().items():
-        while frame is not None and ident not in own_threads and ident not in hidden:
-            stacks.setdefault(ident, []).insert(0, frame)
-            frame = frame.f_back
-    return stacks
+    hidden |= own_threads
+    return {ident: _stack(frame) for ident, frame in sys._current_frames().items() if ident not in hidden}
+
+
+def _stack(frame: FrameType | None) -> list[FrameType]:
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, f_locals leaves a copy on the frame, which would keep alive a model that is deleted later."""
+    left_behind, code = frame.f_locals, frame.f_code
+    variables = dict(left_behind)
+    if sys.version_info >= (3, 11) and sys.version_info < (3, 13) and code.co_flags & _IS_FUNCTION:
+        import ctypes
+
+        # A tracer would write the emptied copy back. This call, which has nothing to write, tells Python not to.
+        disarm = functools.partial(ctypes.pythonapi.PyFrame_LocalsToFast, ctypes.py_object(frame), 0)
+        is_made_by_exec = variables.keys() - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        if not is_made_by_exec and sys.getrefcount(left_behind) == 3:  # any more, and the program holds its locals()
+            # In C, so that no other thread runs between the two.
+            list(map(operator.methodcaller("__call__"), (left_behind.clear, disarm)))
+    return variables
 
 
 def is_users(frame: FrameType) -> bool:
@@ -37,14 +60,24 @@ def position(frames: list[FrameType]) -> int:
     return hash(tuple((id(frame.f_code), frame.f_lasti) for frame in frames))
 
 
-def state(frames: list[FrameType]) -> int:
-    """Changes when a variable of the user's does."""
+class Variables:
+    """The user's, on one thread. Compared depth by depth, since a look inside a polling loop's helper is no change."""
+
+    def __init__(self) -> None:
+        self._by_depth: list[int] = []
+
+    def have_changed(self, frames: list[FrameType]) -> bool:
+        before, now = self._by_depth, [_fingerprint(frame) for frame in frames if is_users(frame)]
+        self._by_depth = now + before[len(now) :]
+        return before[: len(now)] != now[: len(before)]
+
+
+def _fingerprint(frame: FrameType) -> int:
     marks: list[object] = []
-    for frame in filter(is_users, frames):
-        for value in list(frame.f_locals.values()):
-            kind = type(value)
-            marks.append(repr(value) if kind is float else value if kind in (int, str) else id(value))
-            marks.append(len(value) if kind in (list, dict, set, bytearray) else 0)
+    for value in locals_of(frame).values():
+        kind = type(value)
+        marks.append(repr(value) if kind is float else value if kind in (int, str) else id(value))
+        marks.append(len(value) if kind in (list, dict, set, bytearray) else 0)
     return hash(tuple(marks))
 
 
@@ -81,12 +114,17 @@ def collective_progress() -> tuple[int, bool]:
 
 def has_moved() -> bool:
     """Since the last call. This runs unasked, so it reads variables only in a process that seems idle."""
+    with process.current.borrowing:
+        return _has_moved()
+
+
+def _has_moved() -> bool:
     daemons = {t.ident for t in threading.enumerate() if t.daemon and not isinstance(t, threading._DummyThread)}
     stacks = {ident: frames for ident, frames in frames_by_thread().items() if ident not in daemons}
     counters = [thread_counters(ident) for ident in stacks]
     started, is_waiting = collective_progress()
     before, cpu = dict(_last_pulse), sum(cpu for cpu, _, _ in counters) or time.process_time()
-    _last_pulse.update(at=time.monotonic(), cpu=cpu, counts=(started, sum(io for _, io, _ in counters)), state=None)
+    _last_pulse.update(at=time.monotonic(), cpu=cpu, counts=(started, sum(io for _, io, _ in counters)), variables=None)
     if not before or _last_pulse["counts"] != before["counts"]:
         return True
     # A wait for NCCL spins.
@@ -94,5 +132,10 @@ def has_moved() -> bool:
         return True
     from ..foreign_threads import entries
 
-    _last_pulse["state"] = [entries[0], *(state(frames) for frames in stacks.values() if any(map(is_users, frames)))]
-    return before["state"] not in (None, _last_pulse["state"])
+    known = before["variables"] or {}
+    variables = {ident: known.get(ident) or Variables() for ident in stacks if any(map(is_users, stacks[ident]))}
+    changed = [ident for ident in variables if variables[ident].have_changed(stacks[ident])]
+    _last_pulse.update(variables=variables, calls=entries[0])
+    if before["variables"] is None:
+        return False
+    return bool(changed) or variables.keys() != known.keys() or entries[0] != before["calls"]

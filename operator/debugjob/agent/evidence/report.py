@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from types import FrameType
 from typing import Any
 
@@ -33,27 +33,36 @@ class _Watched:
     def __init__(self, ident: int) -> None:
         self.ident, self.counters = ident, activity.thread_counters(ident)
         self.positions: Counter[int] = Counter()
+        self.seconds: defaultdict[int, float] = defaultdict(float)  # by position
         self.views: dict[int, Json] = {}
-        self.states: set[int] = set()
+        self.variables, self.has_changed = activity.Variables(), False
 
-    def sample(self, frames: list[FrameType], is_deep: bool) -> None:
+    def sample(self, frames: list[FrameType], seconds: float, is_deep: bool) -> None:
         position = activity.position(frames)
         self.positions[position] += 1
+        self.seconds[position] += seconds
         if position not in self.views:
             self.views[position] = {
                 "frames": _describe(frames),
                 **({"wait": waits.classify(frames)} if is_deep else {}),
             }
             self.views[position]["isHandler"] = any(frame.f_code.co_name == "_run_function" for frame in frames)
-        if is_deep:
-            self.states.add(activity.state(frames))
+        self.has_changed |= is_deep and self.variables.have_changed(frames)
+
+    def _usual_view(self) -> Json:
+        """By time, since a call that holds the GIL is seldom sampled; and by the user's line, whatever that calls."""
+        lines = {position: _users_line(view["frames"]) for position, view in self.views.items()}
+        by_line: defaultdict[object, float] = defaultdict(float)
+        for position, line in lines.items():
+            by_line[line] += self.seconds[position]
+        return self.views[max(lines, key=lambda position: (by_line[lines[position]], self.seconds[position]))]
 
     def describe(self, samples: int) -> Json:
         thread = threading._active.get(self.ident)  # type: ignore[attr-defined]
         cpu, io, wakeups = (
             max(now - then, 0) for then, now in zip(self.counters, activity.thread_counters(self.ident))
         )
-        view = self.views[self.positions.most_common(1)[0][0]]
+        view = self._usual_view()
         is_foreign = thread is None or isinstance(thread, threading._DummyThread)
         name = ("RPC handler" if view["isHandler"] else "native thread") if is_foreign else thread.name
         talking = ("collective", "send", "recv", "rpc", "future")
@@ -68,7 +77,7 @@ class _Watched:
             "ioBytes": io,
             "wakeups": wakeups,
             "positions": len(self.positions),
-            "hasChanged": len(self.states) > 1 or sum(self.positions.values()) < samples,
+            "hasChanged": self.has_changed or sum(self.positions.values()) < samples,
             "waitingShare": waiting / samples,
         }
 
@@ -82,30 +91,42 @@ def _describe(frames: list[FrameType]) -> list[Json]:
     ][-_MOST_FRAMES:]
 
 
+def _users_line(frames: list[Json]) -> tuple[str, int] | None:
+    return next(((frame["file"], frame["line"]) for frame in reversed(frames) if not is_library(frame["file"])), None)
+
+
 def source_line(file: str, line: int) -> str:
     return linecache.getline(file, line).strip()[:200]
 
 
+def _sample(watched: dict[int, _Watched], seconds: float, is_deep: bool) -> None:
+    for ident, frames in activity.frames_by_thread().items():
+        watched[ident] = watched.get(ident) or _Watched(ident)
+        watched[ident].sample(frames, seconds, is_deep)
+
+
 def report(seconds: float) -> Json:
     """With no time to watch, only the stacks."""
+    agent = process.current
     watched: dict[int, _Watched] = {}
     probe: Json = {}
     began, samples, pending = time.monotonic(), 0, 0
     started, calls = activity.collective_progress()[0] if seconds else 0, entries[0]
+    sampled_at = began
     while not samples or time.monotonic() - began < seconds:
         time.sleep(_SAMPLE_SECONDS if samples else 0)
-        for ident, frames in activity.frames_by_thread().items():
-            watched[ident] = watched.get(ident) or _Watched(ident)
-            watched[ident].sample(frames, is_deep=bool(seconds))
+        with agent.borrowing:
+            before, sampled_at = sampled_at, time.monotonic()
+            _sample(watched, sampled_at - before, is_deep=bool(seconds))
         pending += bool(seconds) and activity.collective_progress()[1]
         samples += 1
         if samples == 1:
             _probe_the_master(
                 [view.get("wait", {}) for thread in watched.values() for view in thread.views.values()], probe
             )
-    agent = process.current
     facts = {"ppid": os.getppid(), "label": agent.label, "threads": [t.describe(samples) for t in watched.values()]}
-    facts.update(_place_in_the_job())
+    with agent.borrowing:
+        facts.update(_place_in_the_job())
     if seconds:
         facts.update(
             seconds=time.monotonic() - began,

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 from urllib.parse import urlparse
 
-from .activity import is_users
+from .activity import is_users, locals_of
 
 Wait = dict[str, Any]
 
@@ -60,8 +60,8 @@ def classify(frames: list[FrameType], line: int | None = None) -> Wait:
         if kind := _BY_MODULE.get(_module(frame).partition(".")[0]):
             if frame.f_code.co_name in ("_bootstrap", "_bootstrap_inner", "run"):
                 continue
-            target = frame.f_locals.get("self") if frame.f_code.co_name == "join" else None
-            seconds = _number(frame.f_locals.get("timeout"))
+            target = locals_of(frame).get("self") if frame.f_code.co_name == "join" else None
+            seconds = _number(locals_of(frame).get("timeout"))
             return {"kind": "thread" if target else kind, "thread": getattr(target, "ident", None), "seconds": seconds}
     return _from_source(frames[inner], line or frames[inner].f_lineno) if inner >= 0 else {"kind": "idle"}
 
@@ -79,16 +79,16 @@ def _known_call(frame: FrameType, frames: list[FrameType]) -> Wait | None:
     if (module, name) in _BY_FUNCTION:
         return {"kind": _BY_FUNCTION[module, name]}
     if (module, name) in ((_C10D, "init_process_group"), ("torch.distributed.rpc", "init_rpc")):
-        return _rendezvous(frame.f_locals, frames)
+        return _rendezvous(locals_of(frame), frames)
     if module.startswith("torch.distributed.elastic") and name == "_rendezvous":
         return _rendezvous({"world_size": None}, frames)
     if module == _C10D and name in _NEW_GROUP:
         return {"kind": "collective", "op": "new_group", "group": "0"}
     if module == _C10D and "group" in frame.f_code.co_varnames and not name.startswith("_"):
-        return _communication(name, frame.f_locals)
+        return _communication(name, locals_of(frame))
     if module == "torch.distributed.rpc.api" and name == "rpc_sync":
-        return {"kind": "rpc", "peer": sys.modules[module]._to_worker_info(frame.f_locals["to"]).id}
-    if name == "_watched_wait" and (transfer := frame.f_locals["self"].transfers.get(frame.f_locals["work"])):
+        return {"kind": "rpc", "peer": sys.modules[module]._to_worker_info(locals_of(frame)["to"]).id}
+    if name == "_watched_wait" and (transfer := (known := locals_of(frame))["self"].transfers.get(known["work"])):
         op, group, peer = transfer
         return _communication(op, {"group": group, "group_src" if op == "recv" else "group_dst": peer})
     return None
@@ -122,8 +122,8 @@ def _rendezvous(variables: Any, frames: list[FrameType]) -> Wait:
     )
     wait = {"kind": "rendezvous", "rank": given("rank"), "worldSize": given("world_size")}
     for frame in frames:
-        if frame.f_code.co_name == "patient_connect" and frame.f_locals.get("host"):  # what is really dialled
-            host, port = frame.f_locals["host"], frame.f_locals["port"]
+        if frame.f_code.co_name == "patient_connect" and (dialled := locals_of(frame)).get("host"):
+            host, port = dialled["host"], dialled["port"]
     has_met = any(frame.f_code.co_name in ("_new_process_group_helper", "_init_rpc_backend") for frame in frames)
     address = {"host": host, "port": int(port or 0)} if url.scheme in ("tcp", "env") else {}
     return {**wait, **address, "hasStore": has_met}
@@ -140,7 +140,7 @@ def _arithmetic(text: str, frame: FrameType) -> float | None:
     with contextlib.suppress(Exception):
         tree = ast.parse(text.strip(), mode="eval")
         if all(isinstance(node, _ARITHMETIC) for node in ast.walk(tree)):
-            names = {**frame.f_globals, **frame.f_locals}
+            names = {**frame.f_globals, **locals_of(frame)}
             numbers = {name: value for name, value in names.items() if type(value) in (int, float)}
             return _number(eval(compile(tree, "<sleep>", "eval"), {"__builtins__": {}}, numbers))
     return None

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
+from .. import process
 from .deadlines import (
     ENFORCED,
     Alarm,
@@ -111,6 +112,10 @@ class _Groups:
             error.args = (f"{causes[-1]} ({error})",)
 
     def _check_recorder(self) -> float | None:
+        with process.current.borrowing:
+            return self._expire_overdue_groups()
+
+    def _expire_overdue_groups(self) -> float:
         groups = {self._c10d._world.pg_names.get(group): group for group in self._live_groups()}
         timeouts = [seconds for group in groups.values() if (seconds := self._seconds.get(group))]
         delays = [min(timeouts) / 2] if timeouts else []

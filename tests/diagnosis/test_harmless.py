@@ -1,0 +1,73 @@
+"""Looking at a program changes nothing for it."""
+
+
+def test_a_variable_that_was_looked_at_is_freed_when_the_program_deletes_it(run):
+    program = """
+        import weakref, cues
+        class Model: pass
+        def main():
+            model = Model()
+            seen = weakref.ref(model)
+            cues.wait("go")
+            del model
+            print("freed:", seen() is None)
+        main()
+    """
+    job = run(program)
+    job.expect("waiting for go")
+    assert job.why()["kind"] == "polling"
+    job.cue("go")
+    assert job.finish() == 0
+    assert "freed: True" in job.output
+
+
+def test_variables_survive_for_a_tracer_for_exec_and_for_locals(run, python):
+    program = """
+        import sys, cues
+        def traced(value):
+            def tracer(frame, event, argument):
+                cues.wait("go")
+            sys.settrace(tracer)
+            return (lambda copy: copy)(value)
+        def holding(value):
+            held = locals()
+            return traced(value), held["value"]
+        def executing(value):
+            exec("made = value", globals(), sys._getframe().f_locals)
+            return holding(value), sys._getframe().f_locals["made"]
+        print("result:", executing(7))
+    """
+    job = run(program, python)
+    job.expect("waiting for go")
+    assert job.why()["kind"] == "polling"
+    job.cue("go")
+    assert job.finish() == 0
+    assert "result: ((7, 7), 7)" in job.output
+
+
+def test_ranks_that_end_while_they_are_watched_do_not_abort(run, torch_python):
+    # Forked ranks that start their own watch end far more often, and at a better moment, than `why` could be asked.
+    program = """
+        import importlib, os, sys, time, torch
+        import torch.distributed as dist
+        support = next(module for name, module in sys.modules.items() if name.endswith(".agent.support"))
+        report = importlib.import_module(".evidence.report", support.__package__).report
+        def start(rank, store):
+            if pid := os.fork():
+                return pid
+            dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+            support.start_thread(lambda: report(5))
+            time.sleep(0.2 * rank)
+            dist.barrier()
+            dist.all_reduce(torch.ones(100_000))
+            dist.destroy_process_group()
+            sys.exit()
+        statuses = set()
+        for attempt in range(6):
+            pids = [start(rank, os.path.abspath(f"store-{attempt}")) for rank in (0, 1)]
+            statuses |= {os.waitpid(pid, 0)[1] for pid in pids}
+        print("statuses:", statuses)
+    """
+    job = run(program, torch_python)
+    assert job.finish() == 0
+    assert "statuses: {0}" in job.output
