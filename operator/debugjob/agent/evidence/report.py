@@ -21,7 +21,8 @@ from . import activity, waits
 
 Json = dict[str, Any]
 
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.05  # on average
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _RECENT_COLLECTIVES = 16  # of each group
 _MOST_FRAMES = 200
 _PROBE_SECONDS = 1.5
@@ -105,6 +106,11 @@ def _sample(watched: dict[int, _Watched], seconds: float, is_deep: bool) -> None
         watched[ident].sample(frames, seconds, is_deep)
 
 
+def _gap_after(samples: int) -> float:
+    """Uneven, since even gaps fall in step with a loop of a round period and miss the same part of it every time."""
+    return float(_SAMPLE_SECONDS * (0.5 + samples * _GOLDEN_RATIO % 1))
+
+
 def report(seconds: float) -> Json:
     """With no time to watch, only the stacks."""
     agent = process.current
@@ -114,7 +120,7 @@ def report(seconds: float) -> Json:
     started, calls = activity.collective_progress()[0] if seconds else 0, entries[0]
     sampled_at = began
     while not samples or time.monotonic() - began < seconds:
-        time.sleep(_SAMPLE_SECONDS if samples else 0)
+        time.sleep(_gap_after(samples) if samples else 0)
         with agent.borrowing:
             before, sampled_at = sampled_at, time.monotonic()
             _sample(watched, sampled_at - before, is_deep=bool(seconds))
