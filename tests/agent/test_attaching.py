@@ -131,6 +131,29 @@ def test_sessions_that_come_and_go_raise_nothing_in_busy_threads(run, python):
     assert "failed" not in job.output
 
 
+@pytest.mark.parametrize("arrival", ["between sessions", "in the next session"])
+def test_a_stop_that_comes_after_its_session_has_ended_is_forgotten(run, python, arrival):
+    job = run("loop.py", python)
+    with job.client() as dap:
+        dap.attach({job.main: [{"line": job.line("work"), "condition": "cues.wait('condition') or True"}]})
+        job.expect("waiting for condition")
+        dap.drop()
+    with job.client() as dap:  # it is served once the first has been closed
+        dap.attach(job.at("after call") if arrival == "in the next session" else {})
+        if arrival == "in the next session":
+            job.cue("condition")
+            assert dap.top(dap.stopped())["line"] == job.line("after call")
+        dap.disconnect()
+    job.await_debug("Detached")
+    job.cue("condition")
+    job.cue("report")
+    job.expect("traced ")
+    with job.client() as dap:
+        assert dap.top(dap.attach(job.at("work returns")).stopped())["line"] == job.line("work returns")
+    assert "Traceback" not in job.output
+    assert "failed" not in job.output
+
+
 def test_conditions_hit_counts_logpoints_and_function_breakpoints(run, python):
     job = run("loop.py", python, wait=True)
     with job.client() as dap:

@@ -44,13 +44,16 @@ def _install_debugger(database: Any) -> None:
 
 
 def _guard_stops(database: Any) -> None:
-    wait = database.do_wait_suspend
+    wait, database.is_closing = database.do_wait_suspend, False
 
     def wait_or_run_on(thread: threading.Thread, *arguments: Any, **options: Any) -> None:
         try:
-            wait(thread, *arguments, **options)
+            if not database.is_closing:
+                wait(thread, *arguments, **options)
         except Exception as error:  # it would be raised in the program
             say(f"the debugger failed at a stop, so {thread.name} runs on: {error!r}")
+            internal_run_thread(thread, set_additional_thread_info)
+        if database.is_closing:  # a stop or a step that outlived its session would stop the thread in the next one
             internal_run_thread(thread, set_additional_thread_info)
 
     database.do_wait_suspend = wait_or_run_on

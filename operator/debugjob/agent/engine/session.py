@@ -142,6 +142,7 @@ class Engine:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         database.reader.join(2)
+        database.is_closing = True
         PyDevdAPI().set_function_breakpoints(database, [])
         database.enable_output_redirection(False, False)
         stopped = [thread for thread in threads.visible() if set_additional_thread_info(thread).is_in_wait_loop]
