@@ -26,6 +26,11 @@ def pytest_addoption(parser):
         parser.addoption(f"--{suite}", action="store_true", help=f"run the {suite} tests instead of the usual ones")
 
 
+def pytest_xdist_auto_num_workers(config):
+    """There is one cluster, and the fault corpus judges ranks by their share of a core."""
+    return 0 if any(map(config.getoption, SUITES)) else 2
+
+
 def pytest_collection_modifyitems(config, items):
     wanted = {suite for suite in SUITES if config.getoption(suite)} or {None}
     left_out = [item for item in items if next(filter(item.get_closest_marker, SUITES), None) not in wanted]
