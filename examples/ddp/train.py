@@ -4,6 +4,7 @@ import argparse
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # DDP imports it too late: it would keep the group alive, and gloo may then abort at exit
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel

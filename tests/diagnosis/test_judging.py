@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from debugjob.diagnose.evidence import dumped_threads
 from debugjob.diagnose.judging import judge
 from debugjob.diagnose.page import page
-from tests.support.simulated import evidence_of, process, skipped_collective
+from tests.support.simulated import aborted, evidence_of, process, skipped_collective
 
 
 def blame(evidence):
@@ -47,6 +47,15 @@ def test_rendezvous(odd, facts, containers, kind, ranks):
     usual = [process(rank, {**wait, "rank": rank}, masterAnswer="open") for rank in (0, 1)]
     evidence = evidence_of([*usual, process(2, {**wait, "rank": 2, **odd}, **facts)], containers=containers)
     assert blame(evidence) == ("stuck", kind, ranks)
+
+
+@pytest.mark.parametrize(
+    ("stack", "kind"), [("<no Python frame>", "abort-at-exit"), ('File "/app/train.py", line 3 in main', "signal")]
+)
+def test_an_abort_as_python_ends_is_told_from_one_in_the_program(stack, kind):
+    log = "terminate called without an active exception\nFatal Python error: Aborted\n\n"
+    log += f"Thread 0x00007f1e627d9b80 (most recent call first):\n  {stack}\n"
+    assert blame(aborted(log)) == ("failed", kind, [0])
 
 
 KINDS = "collective send recv rpc future rendezvous idle loader children thread queue lock sleep network call"

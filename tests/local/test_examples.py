@@ -30,6 +30,22 @@ def test_a_stock_client_stops_in_the_federated_examples_rpc_handler():
         assert final_accuracy(job) > 90
 
 
+def test_the_ddp_example_frees_its_group_before_python_ends(run):
+    program = f"""
+        import sys, weakref, torch.distributed as dist
+        sys.path.insert(0, {str(ROOT / "examples/ddp")!r})
+        import train
+        groups = weakref.WeakSet()
+        real = train.train
+        train.train = lambda epochs: groups.add(dist.group.WORLD) or real(1)
+        train.main()
+        print("groups left:", len(groups))
+    """
+    job = run(program)
+    assert job.finish() == 0
+    assert "groups left: 0" in job.output
+
+
 def wheel(directory):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", directory, ROOT], check=True)
     return next(directory.glob("*.whl"))

@@ -33,6 +33,13 @@ def evidence_of(processes, per_pod=1, containers=()):
     return Evidence(Snapshot(job, JobStatus(phase="Running").with_ranks(ranks), datetime.now(UTC)), pods, "job")
 
 
+def aborted(log):
+    job = parse_job(job_document(), "simulated")
+    rank = RankStatus(rank=0, role="federator", state="Failed", reason="Signal", exit_code=134)
+    snapshot = Snapshot(job, JobStatus(phase="Failed").with_ranks([rank]), datetime.now(UTC))
+    return Evidence(snapshot, [Pod(0, "job-rank-0", log=log)], "job")
+
+
 def skipped_collective(size, culprit):
     def one(rank):
         op = "barrier" if rank == culprit else "all_reduce"

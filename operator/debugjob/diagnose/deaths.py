@@ -27,6 +27,11 @@ _SIGNS = (
         *("wrong-interface", "could not connect to its peers", "set GLOO_SOCKET_IFNAME to the pod's interface"),
     ),
     (r"EADDRINUSE", "wrong-port", "found the rendezvous port taken", "give only one process rank 0"),
+    (
+        r"terminate called without an active exception(?=[\s\S]{0,300}<no Python frame>)",
+        *("abort-at-exit", "aborted as Python ended, while a native thread still ran"),
+        "end with destroy_process_group() or rpc.shutdown(); with DDP, import torch.distributed.nn at the top",
+    ),
 )
 
 
