@@ -18,6 +18,7 @@ class Sources:
         given = client.arguments.get("pathMappings") or ()
         self._mappings = [(str(pair["localRoot"]).rstrip("/\\"), str(pair["remoteRoot"])) for pair in given]
         self._asked: set[str] = set()  # the client's files that have had breakpoints
+        self._named_by_pods: set[str] = set()  # shown from a pod, so no offer of a local file by that name
         self._files: dict[str, str] = {}  # the client's path, by the debuggee's
         self._roots: dict[str, str] = {}
         self._references: dict[tuple[str, Member | None, int], int] = {}
@@ -25,6 +26,8 @@ class Sources:
 
     def clues(self, client_path: str) -> Json:
         """What helps a process find its copy of the client's file."""
+        if client_path in self._named_by_pods and client_path not in self._asked:
+            return {"hints": [], "fingerprint": None}
         self._asked.add(client_path)
         hints = [
             posixpath.join(remote, tail)
@@ -47,22 +50,33 @@ class Sources:
             own_path = None if remote_reference else self._client_path(path, thread.cwd)
         reference = 0 if own_path is not None else self._reference(path, thread.member, remote_reference)
         shown = printable(own_path or path)
+        if reference and self._view.workspace:
+            self._named_by_pods.update((path, shown))
         return {"name": posixpath.basename(shown.replace("\\", "/")), "path": shown, "sourceReference": reference}
 
     def _client_path(self, path: str, cwd: str) -> str | None:
         if path in self._files:
             return self._files[path]
+        if printable(path) != path:  # it would be shown, and then opened, as another path
+            return None
         roots = [(posixpath.normpath(posixpath.join(cwd, remote)), local) for local, remote in self._mappings]
         if self._view.shares_files:
             roots.append(("", ""))
-        elif not is_library(path):
-            roots += sorted(self._roots.items(), key=lambda pair: -len(pair[0]))
-        candidates = [_join(local, tail) for remote, local in roots if (tail := _below(path, remote))]
+        mapped = _under_roots(path, roots)
         if self._view.workspace is None:  # there is no telling what the client has
-            return next(iter(candidates), None)
-        if not is_library(path):
-            candidates += [os.path.join(self._view.workspace, tail) for tail in suffixes(path)]
-        return next(filter(os.path.isfile, candidates), None)
+            return next(iter(mapped + self._guesses(path)), None)
+        return next(filter(os.path.isfile, mapped + self._guesses(path)), None)
+
+    def _guesses(self, path: str) -> list[str]:
+        """A pod chooses both the path and the roots that we learn, so it gets only the workspace's Python files."""
+        if is_library(path):
+            return []
+        learned = _under_roots(path, sorted(self._roots.items(), key=lambda pair: -len(pair[0])))
+        workspace = self._view.workspace
+        if workspace is None:
+            return learned
+        guesses = learned + [os.path.join(workspace, tail) for tail in suffixes(path)]
+        return [guess for guess in guesses if guess.endswith(".py") and _below(guess, workspace)]
 
     def _reference(self, path: str, member: Member, remote_reference: int) -> int:
         """One for a file on all ranks, so that the editor opens it once."""
@@ -91,6 +105,11 @@ class Sources:
             raise Refusal(f"no running process can show {path}")
         reply = await member_or_none.ask("source", {"source": {"path": path}, "sourceReference": remote_reference})
         return {"content": str(reply.checked()["content"])}
+
+
+def _under_roots(path: str, roots: list[tuple[str, str]]) -> list[str]:
+    """`roots` pairs the debuggee's directories with the client's."""
+    return [_join(local, tail) for remote, local in roots if (tail := _below(path, remote))]
 
 
 def _below(path: str, root: str) -> str | None:
