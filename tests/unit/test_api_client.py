@@ -7,11 +7,15 @@ import json
 import pytest
 from aiohttp import web
 
+from debugjob.api.load import parse_job
 from debugjob.controller.queue import WorkQueue
 from debugjob.controller.reconciler import JobKey
 from debugjob.controller.watching import watch_children
+from debugjob.errors import UserError
 from debugjob.kube.client import ClusterChoice, Kube
+from debugjob.targets.cluster import ClusterTarget
 from tests.support.commands import free_port
+from tests.support.jobs import job_document
 
 
 @contextlib.asynccontextmanager
@@ -85,3 +89,57 @@ def test_a_watch_resumes_where_it_ended_and_rechecks_every_job_once_it_has_expir
 
     assert asyncio.run(two_passes()) == [JobKey("team", "job")] * 2
     assert watched[:3] == ["7", "8", "9"]
+
+
+@pytest.mark.parametrize(
+    ("change", "token"),
+    [
+        (lambda config: config.update({"current-context": "other"}), "renewed"),
+        (lambda config: config["contexts"][0]["context"].update(namespace="other"), "renewed"),
+        (lambda config: config["contexts"][0]["context"].update(cluster="other"), "secret"),
+        (lambda config: config["contexts"].pop(0), "secret"),
+    ],
+    ids=["use-context", "another namespace", "the same name for another cluster", "the context is deleted"],
+)
+def test_a_client_stays_on_its_cluster_whatever_kubectl_is_turned_to(tmp_path, monkeypatch, change, token):
+    port, file = free_port(), tmp_path / "kubeconfig"
+    monkeypatch.setattr("debugjob.kube.client._RELOAD_CREDENTIALS_SECONDS", -1)
+
+    async def echo(request):
+        return web.json_response({"login": request.headers["Authorization"]})
+
+    async def ask_after_the_change():
+        async with client_of(echo, tmp_path, port, port) as kube:
+            config = json.loads(file.read_text().replace("secret", "renewed"))
+            config["clusters"].append({"name": "other", "cluster": {"server": f"http://127.0.0.1:{free_port()}"}})
+            config["contexts"].append({"name": "other", "context": {"cluster": "other", "user": "test"}})
+            change(config)
+            file.write_text(json.dumps(config))
+            return await kube.request("GET", "/version"), kube.namespace
+
+    assert asyncio.run(ask_after_the_change()) == ({"login": f"Bearer {token}"}, "default")
+
+
+def test_a_job_with_fields_of_a_later_release_is_read_and_recreated_whole(tmp_path):
+    document = job_document(ranks=2, debug={"probes": "On", "holdSeconds": 7}, newer={"a": 1})
+    jobs, port = [document], free_port()
+
+    async def serve(request):
+        if request.method == "POST":
+            jobs.append(await request.json())
+        if not jobs:
+            return web.json_response({"message": "job not found"}, status=404)
+        job = jobs.pop() if request.method == "DELETE" else jobs[0]
+        return web.json_response({**job, "metadata": {"name": "job", "creationTimestamp": "2030-01-01T00:00:00Z"}})
+
+    async def read_and_recreate():
+        async with client_of(serve, tmp_path, port, port) as kube:
+            target = ClusterTarget(kube, "job")
+            await target.recreate()
+            return (await target.read()).job
+
+    assert asyncio.run(read_and_recreate()).spec.debug.hold_seconds == 7
+    assert jobs == [document]
+    assert jobs[0] is not document
+    with pytest.raises(UserError, match=r"spec\.debug\.probes: unknown field"):  # in a file, it may be a typo
+        parse_job(document, "job.yaml")

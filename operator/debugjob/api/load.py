@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import UserError
-from .model import Json
+from .model import IGNORE_NEWER_FIELDS, Json
 from .names import KIND
 from .spec import DebugJob
 from .yaml_text import MAX_BYTES, from_yaml
@@ -29,11 +29,18 @@ def load_job(path: Path) -> DebugJob:
     return parse_job(jobs[0], str(path))
 
 
-def parse_job(document: Json, origin: str) -> DebugJob:
+def parse_stored_job(document: Json, origin: str) -> DebugJob:
+    """For a client that only reads it: a later release may have stored fields that this one does not know."""
+    return parse_job(document, origin, IGNORE_NEWER_FIELDS)
+
+
+def parse_job(document: Json, origin: str, context: str | None = None) -> DebugJob:
     if document.get("kind", KIND) != KIND:
         raise UserError(f"{origin}: kind is {document['kind']!r}; it must be {KIND}")
     try:
-        return DebugJob.model_validate({key: value for key, value in document.items() if key != "status"})
+        return DebugJob.model_validate(
+            {key: value for key, value in document.items() if key != "status"}, context=context
+        )
     except ValidationError as error:
         problems = [f"  {_describe(problem)}" for problem in error.errors()[:_MOST_PROBLEMS_SHOWN]]
         raise UserError("\n".join([f"{origin} is not a valid {KIND}:", *problems])) from None

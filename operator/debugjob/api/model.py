@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
+IGNORE_NEWER_FIELDS = "ignore newer fields"  # a validation context
 
 
 class Model(BaseModel):
@@ -15,11 +16,13 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
+    def _drop_absent(cls, data: Any, info: ValidationInfo) -> Any:
         """A key with nothing after it counts as absent, as it does for the API server."""
         if not isinstance(data, dict):
             return data
         known = {field.alias for field in cls.model_fields.values()}
+        if info.context == IGNORE_NEWER_FIELDS and cls.model_config.get("extra") == "forbid":
+            data = {key: value for key, value in data.items() if key in known}
         return {key: value for key, value in data.items() if value is not None or key not in known}
 
     def to_json(self) -> Json:

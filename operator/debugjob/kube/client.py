@@ -49,6 +49,12 @@ class ClusterChoice:
     namespace: str | None = None
 
 
+@dataclass(frozen=True)
+class _Context:
+    name: str | None  # None inside a pod
+    namespace: str | None
+
+
 def resource_path(plural: str, namespace: str | None, name: str | None = None) -> str:
     root = f"/apis/{names.API_VERSION}" if plural == names.PLURAL else "/api/v1"
     return "/".join([root, *(["namespaces", namespace] if namespace else []), plural, *([name] if name else [])])
@@ -60,12 +66,18 @@ class Kube:
 
     def __init__(self, choice: ClusterChoice) -> None:
         self._choice = choice
-        self._configuration = Configuration()
         self._loaded_at = 0.0
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
 
     async def __aenter__(self) -> Self:
-        await self._load()
+        self._configuration, context = await self._load(self._choice.context)
+        self._context = context.name
+        self.host = str(self._configuration.host)
+        self.namespace = self._choice.namespace or context.namespace or "default"
+        # Not aiohttp's trust_env, which reads ~/.netrc for every request and fails if that holds a default login.
+        url = urllib.parse.urlsplit(self.host)
+        proxies = {} if urllib.request.proxy_bypass(url.netloc) else urllib.request.getproxies()
+        self._proxy = self._configuration.proxy or proxies.get(url.scheme)
         self._tls = RESTClientObject(self._configuration).ssl_context
         # No connection limit: each port-forward and followed log holds one.
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=self._tls))
@@ -74,36 +86,36 @@ class Kube:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def _load(self) -> None:
+    async def _load(self, context: str | None) -> tuple[Configuration, _Context]:
         self._loaded_at = time.monotonic()
-        choice = self._choice
-        path = choice.kubeconfig or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+        configuration, given = Configuration(), self._choice.kubeconfig
+        path = given or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
         found = any(os.path.exists(os.path.expanduser(part)) for part in path.split(os.pathsep))
         try:
-            if not found and not choice.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(self._configuration)  # type: ignore[no-untyped-call]
+            if not found and not given and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
                 with open("/var/run/secrets/kubernetes.io/serviceaccount/namespace") as file:
-                    default = file.read().strip()
-            else:
-                load: Any = config.load_kube_config
-                loader = await load(path, choice.context, self._configuration, persist_config=False)
-                default = loader.current_context["context"].get("namespace")
+                    return configuration, _Context(None, file.read().strip())
+            load: Any = config.load_kube_config
+            loaded = (await load(path, context, configuration, persist_config=False)).current_context
+            return configuration, _Context(loaded["name"], loaded["context"].get("namespace"))
         except (config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError) as error:
             cause = str(error).splitlines()[0] if found else "there is no such file"
             raise UserError(
                 f"cannot use the kubeconfig {path}: {cause}. "
                 "Choose a cluster with --kubeconfig or --context, or add --local for a local run"
             ) from None
-        self.host = str(self._configuration.host)
-        # Not aiohttp's trust_env, which reads ~/.netrc for every request and fails if that holds a default login.
-        url = urllib.parse.urlsplit(self.host)
-        proxies = {} if urllib.request.proxy_bypass(url.netloc) else urllib.request.getproxies()
-        self._proxy = self._configuration.proxy or proxies.get(url.scheme)
-        self.namespace = choice.namespace or default or "default"
+
+    async def _renew_credentials(self) -> None:
+        """The user may have turned kubectl to another cluster since. We stay, on the old credentials if need be."""
+        with contextlib.suppress(UserError):
+            configuration, _ = await self._load(self._context)
+            if configuration.host == self.host:
+                self._configuration = configuration
 
     async def _options(self, headers: dict[str, str]) -> dict[str, Any]:
         if time.monotonic() - self._loaded_at > _RELOAD_CREDENTIALS_SECONDS:
-            await self._load()
+            await self._renew_credentials()
         if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
             headers = {**headers, "Authorization": token}
         return {

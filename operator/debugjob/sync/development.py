@@ -89,7 +89,7 @@ class Development:
             is_starting = snapshot.status.phase == "Pending" and not snapshot.status.failed
             if not can_rerun_in_place(snapshot) and not is_starting:
                 self._say("some ranks have ended, so the job gets new pods")
-                await self._recreate(snapshot.job)
+                await self._target.recreate()
             await self._bring_up(always_rerun=can_rerun_in_place(snapshot))
 
     async def _recreate(self, job: DebugJob) -> None:

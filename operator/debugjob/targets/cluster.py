@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 
 from ..api import names
-from ..api.load import parse_job
+from ..api.load import parse_stored_job
 from ..api.model import Json
 from ..api.spec import DebugJob
 from ..api.status import JobStatus
@@ -24,17 +24,18 @@ _NOT_INSTALLED = "this cluster has no DebugJob API; install the chart, or add --
 
 
 def _snapshot(stored: Json) -> Snapshot:
-    job = parse_job(stored, f"the stored job {stored['metadata']['name']}")
+    job = parse_stored_job(stored, f"the stored job {stored['metadata']['name']}")
     created = datetime.fromisoformat(stored["metadata"]["creationTimestamp"])
     return Snapshot(job, JobStatus.model_validate(stored.get("status", {})), created)
 
 
 def _as_written(job: DebugJob) -> Json:
-    document = job.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
-    return {
-        **document,
-        "metadata": {k: v for k, v in document["metadata"].items() if k in ("name", "labels", "annotations")},
-    }
+    return _users_part(job.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True))
+
+
+def _users_part(document: Json) -> Json:
+    metadata = {key: value for key, value in document["metadata"].items() if key in ("name", "labels", "annotations")}
+    return {**{key: document[key] for key in ("apiVersion", "kind", "spec")}, "metadata": metadata}
 
 
 async def list_jobs(kube: Kube, namespace: str | None) -> list[Snapshot]:
@@ -70,6 +71,12 @@ class ClusterTarget:
 
     async def create(self, job: DebugJob) -> None:
         await self._write("POST", self._path.rpartition("/")[0], _as_written(job))
+
+    async def recreate(self) -> None:
+        """From the stored object, not from our reading of it, which lacks the fields of later releases."""
+        stored = await self.kube.request("GET", self._path)
+        await self.delete()
+        await self._write("POST", self._path.rpartition("/")[0], _users_part(stored))
 
     async def apply(self, job: DebugJob) -> None:
         """The whole spec is replaced, so that a field that has left the file leaves the job."""

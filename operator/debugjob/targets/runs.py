@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from ..api.load import parse_job
+from ..api.load import parse_stored_job
 from ..api.spec import DebugJob
 from ..api.status import JobStatus
 from ..errors import UserError
@@ -81,7 +81,7 @@ class Run:
             lost = {"phase": "Failed", "reason": "RunnerKilled", "message": "debugjob run was killed"}
             status = status.with_ranks(ranks).model_copy(update=lost)
         created = datetime.fromtimestamp((self.directory / "lock").stat().st_mtime, UTC)
-        return Snapshot(parse_job(record, str(self.directory)), status, created)
+        return Snapshot(parse_stored_job(record, str(self.directory)), status, created)
 
 
 def all_runs() -> list[tuple[Run, Snapshot]]:
