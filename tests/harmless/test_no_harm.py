@@ -1,0 +1,38 @@
+"""Each program ends with the same bits plain, under us, and under a client that looks at everything."""
+
+import functools
+
+import pytest
+
+from tests.harmless import runs
+from tests.harmless.explorer import Explorer
+
+pytestmark = pytest.mark.long
+
+plain = functools.cache(runs.plain)
+
+
+@pytest.mark.parametrize("program", runs.PROGRAMS)
+def test_nobody_attached(program):
+    assert runs.unattended(program) == plain(program)
+
+
+@pytest.mark.parametrize("program", runs.PROGRAMS)
+def test_looking_at_everything(program):
+    explorer = Explorer(seed=0)
+    assert runs.explored(program, explorer) == plain(program), explorer.stops
+
+
+def test_compiled_code_equals_eager_code():
+    with runs.started("compiled", {"TORCH_COMPILE_DISABLE": "1"}, debug={"enabled": False}) as job:
+        assert runs.digests(job) == plain("compiled")
+        assert job.expect(r"compiled graphs: (\d+)", runs.RANKS) == ["0", "0"]
+
+
+def test_a_changed_weight_changes_the_digest():
+    with runs.started("ddp", wait=True) as job:
+        with job.whole_job() as client:
+            client.attach({job.main: [{"line": job.line("the update"), "condition": "rank == 1"}]})
+            client.evaluate("model.module.head.bias.data[0] += 1e-6", client.stopped())
+            client.disconnect()
+        assert runs.digests(job)["1"] != plain("ddp")["1"]
