@@ -103,6 +103,6 @@ def test_tensors_lead_with_their_facts_whatever_their_size(run, torch_python):
         assert [children("odd")[index] for index in "0123"] == [
             "Tensor(shape=[0], dtype=float32, device=cpu)",
             "Tensor(shape=[2], dtype=float32, device=meta)",
-            "Tensor(shape=[2, 2], dtype=float32, device=cpu)",
+            "Tensor(shape=[2, 2], dtype=float32, device=cpu, sparse_coo: stored=2, min=1, max=1, mean=1, nan=0)",
             "Tensor(shape=[9], dtype=bool, device=cpu, min=1, max=1, mean=1, nan=0)",
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from . import process
+from .crashes.exits import hold_if_crash
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,24 +27,24 @@ def follow_multiprocessing(module: Any) -> None:
         else:
             agent.label = child.name
             agent.become_program()
-            child.run = _holding_errors(child.run, wrapped_by_torch=started_by == "torch.multiprocessing.spawn")
+            child.run = _holding_errors(child.run)
         agent.pass_gate()
         return bootstrap(child, *arguments, **options)
 
     module.BaseProcess._bootstrap = bootstrap_followed
 
 
-def _holding_errors(run: Callable[[], None], wrapped_by_torch: bool) -> Callable[[], None]:
+def _holding_errors(run: Callable[[], None]) -> Callable[[], None]:
     def run_holding_errors() -> None:
         try:
             run()
-        except BaseException as ending:
-            # mp.spawn catches the error, saves its text for the parent, and exits.
-            error = ending.__context__ if wrapped_by_torch and isinstance(ending, SystemExit) else ending
-            if isinstance(error, Exception):
-                from .postmortem import on_uncaught
+        except SystemExit as ending:  # mp.spawn catches the error, saves its text for the parent, and exits
+            hold_if_crash(ending.code, ending.__context__)
+            raise
+        except Exception as error:
+            from .crashes.postmortem import on_uncaught
 
-                on_uncaught(error, None)
+            on_uncaught(error, None)
             raise
 
     return run_holding_errors

@@ -16,8 +16,12 @@ entries = [0]  # how often torch has called Python: a sign of progress
 
 
 def _entering(purpose: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    torch = sys.modules["torch"]
+
     @functools.wraps(function)
     def entered(*arguments: Any, **options: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # compiled autograd traces hooks
+            return function(*arguments, **options)
         entries[0] += 1
         engine = process.current.engine
         if engine is not None:

@@ -43,7 +43,6 @@ class Agent:
         self.kind = kind
         self.kept_error: tuple[BaseException, str] | None = None
         self.notes: list[str] = []
-        self.seen_uncaught = 0  # the id of the last uncaught exception that a client was shown
         self.link = Link(self.run_dir, self._hello, self._on_message, self._sleep)
         self.configured = threading.Event()  # a client is attached and has set its breakpoints
         self._changing = threading.RLock()  # held while the debugger loads, starts or stops
@@ -59,6 +58,10 @@ class Agent:
             f'{{"type": "hello", "protocol": {environment.PROTOCOL}, "pid": {os.getpid()}, '
             f'"kind": "{self.kind}", "state": "{state}"}}\n'
         ).encode()
+
+    @property
+    def is_loader_worker(self) -> bool:
+        return self.label.startswith("loader worker")
 
     def has_marker(self, name: str) -> bool:
         return os.path.exists(os.path.join(self.run_dir, name))
@@ -108,19 +111,23 @@ class Agent:
     def _wait_state(self) -> str:
         return "Holding" if "Holding" in self._waits else "Waiting" if self._waits else ""
 
-    def with_client(self, state: str, seconds: float, news: str, show: Callable[[Engine], None]) -> bool:
-        """Call `show` once a client is attached. False if none comes within `seconds`."""
+    def with_client(self, state: str, seconds: float, news: str, show: Callable[[Engine], bool]) -> bool:
+        """Call `show` for each client that attaches, until it returns True. False once `seconds` have passed."""
         self.become_program()
         self._change_waits(self._waits.append, state)
+        deadline, left = time.monotonic() + seconds, seconds
         try:
             if self.has_marker(environment.ATTACHED_MARKER):
                 self.configured.wait(min(seconds, 2))  # it is on its way; no need to call for one
-            if not self.configured.is_set():
-                say(f"{news} for up to {seconds:g} s; attach with: {self.settings[environment.ATTACH_HINT]}")
-            engine = self.engine if self.configured.wait(seconds) else None
-            if engine is not None:
-                show(engine)
-            return engine is not None
+            while True:
+                if not self.configured.is_set():
+                    say(f"{news} for up to {left:.0f} s; attach with: {self.settings[environment.ATTACH_HINT]}")
+                engine = self.engine if self.configured.wait(left) else None
+                if engine is not None and show(engine):
+                    return True
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    return False
         finally:
             self._change_waits(self._waits.remove, state)
 
@@ -133,7 +140,12 @@ class Agent:
         if self.kind == LAUNCHER or not (seconds or self.configured.is_set()):
             return
         news = f"breakpoint() at {frame.f_code.co_filename}:{frame.f_lineno} waits for a debugger"
-        if not self.with_client("Waiting", seconds, news, lambda engine: engine.stop_in(frame)):
+
+        def stop(engine: Engine) -> bool:
+            engine.stop_in(frame)
+            return True  # unlike a crash, it goes on when its client leaves
+
+        if not self.with_client("Waiting", seconds, news, stop):
             # Or a breakpoint() in a loop would idle the job without end.
             self.settings[environment.WAIT_SECONDS] = "0"
             say("no debugger came; going on")
@@ -173,7 +185,16 @@ class Agent:
             tripwire.watch(message["lines"], message["functions"])
         elif order == "show_kept" and self.engine is not None and self.kept_error is not None:
             kept, self.kept_error = self.kept_error, None
-            self.engine.show_earlier_error(*kept)
+            self.engine.show_earlier_error(*kept, if_left=lambda: self.keep_error(*kept))
+        elif order == "promote":
+            self.become_program()
+        elif order == "show_workers_error":
+            from .crashes import workers
+
+            error = workers.kept(message["number"])
+            if error is not None and self.engine is not None:
+                self.engine.show_earlier_error(error, "its batch")
+            self.link.send("reply", id=message["id"], value=error is not None)
         elif order == "ping":
             self.link.send("reply", id=message["id"], value=True)
         elif order in ("pulse", "inspect"):
@@ -188,8 +209,11 @@ class Agent:
         value: object = None
         try:
             with self._changing:  # or a fork could inherit a half-imported module
+                from .crashes import cleanup
                 from .evidence import activity
 
+                if self.kind != LAUNCHER:
+                    cleanup.look_for_a_hidden_error()
                 if "seconds" in question:
                     from .evidence import report
             value = report.report(question["seconds"]) if "seconds" in question else activity.has_moved()

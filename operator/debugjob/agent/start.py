@@ -8,6 +8,7 @@ import sys
 
 from ..wire import environment
 from . import process
+from .crashes.exits import watch_exits
 from .evidence import outside
 from .imports import after_import, provide_public_package
 from .kinds import LAUNCHER, kind_of_this_process
@@ -20,6 +21,17 @@ _PATCHES = {
     "torch.distributed.rpc.internal": "foreign_threads.follow_rpc",
     "torch.distributed.rpc.api": "foreign_threads.follow_rpc_agent",
     "torch": "foreign_threads.follow_callbacks",
+    "torch.optim.optimizer": "steps.count_steps",
+    "torch._dynamo.eval_frame": "compiling.patch_entry",
+    "torch._dynamo.symbolic_convert": "compiling.patch_tracing",
+    "torch._dynamo.convert_frame": "compiling.patch_conversion",
+    "torch.jit.frontend": "compiling.patch_torchscript",
+}
+_CRASH_PATCHES = {
+    "torch.distributed.distributed_c10d": "crashes.cleanup.patch_groups",
+    "torch.distributed.rpc.api": "crashes.cleanup.patch_rpc",
+    "torch.utils.data.dataloader": "crashes.cleanup.patch_loader",
+    "torch._utils": "crashes.workers.patch_wrapper",
 }
 _TIMEOUT_PATCHES = {
     "torch.distributed.distributed_c10d": "timeouts.groups.patch",
@@ -58,6 +70,8 @@ def start() -> None:
     _catch_deaths()
     outside.log_fatal_signals()
     if kind != LAUNCHER:
+        _patch_on_import(_CRASH_PATCHES)
+        watch_exits()
         sys.breakpointhook = _breakpoint
     atexit.register(agent.stop_borrowing)  # the first registered, so the last to run
     os.register_at_fork(before=agent.before_fork, after_in_parent=agent.after_fork, after_in_child=agent.after_birth)
@@ -88,7 +102,7 @@ def _catch_deaths() -> None:
             print_traceback(*error)  # type: ignore[arg-type]
 
         # After a KeyboardInterrupt, importing would make Python forget to exit by the signal.
-        _call("postmortem.on_uncaught", error[1], print_it) if isinstance(error[1], Exception) else print_it()
+        _call("crashes.postmortem.on_uncaught", error[1], print_it) if isinstance(error[1], Exception) else print_it()
 
     def on_thread_error(failure: threading.ExceptHookArgs) -> None:
         if isinstance(failure.exc_value, Exception):
@@ -98,7 +112,7 @@ def _catch_deaths() -> None:
     def on_shutdown() -> None:
         # For a program that put its own excepthook in place of ours.
         if isinstance(getattr(sys, "last_value", None), Exception) and not hasattr(sys, "ps1"):
-            _call("postmortem.on_shutdown")
+            _call("crashes.postmortem.on_shutdown")
 
     sys.excepthook, threading.excepthook = on_uncaught, on_thread_error
     threading._register_atexit(on_shutdown)  # type: ignore[attr-defined]

@@ -9,6 +9,9 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import ParamSpec
+
+    Arguments = ParamSpec("Arguments")
 
 AGENT_DIR = os.path.dirname(os.path.abspath(__file__))
 own_threads: set[int] = set()
@@ -23,6 +26,18 @@ def say(message: str) -> None:
         pass
 
 
+def survives_errors(function: Callable[Arguments, object]) -> Callable[Arguments, None]:
+    """For our code on the program's threads."""
+
+    def surviving(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        try:
+            function(*arguments, **options)
+        except Exception as error:
+            say(f"an internal error, which leaves the program running: {error!r}")
+
+    return surviving
+
+
 def start_thread(function: Callable[[], object]) -> None:
     """Start a thread that `threading` does not list, since programs count and join what it lists."""
 
@@ -30,9 +45,7 @@ def start_thread(function: Callable[[], object]) -> None:
         own_threads.add(_thread.get_ident())
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
-            function()
-        except Exception as error:
-            say(f"an internal error, which leaves the program running: {error!r}")
+            survives_errors(function)()
         finally:
             own_threads.discard(_thread.get_ident())
 
@@ -44,10 +57,7 @@ def call_on_main_thread(function: Callable[[], object]) -> None:
     import ctypes
 
     def run(_: object) -> int:
-        try:
-            function()
-        except Exception as error:  # returning -1 would raise it in the user's code
-            say(f"an internal error, which leaves the program running: {error!r}")
+        survives_errors(function)()  # returning -1 would raise the error in the user's code
         return 0
 
     if function not in _pending_calls:  # a callback must outlive its call, so each is made once and kept

@@ -110,8 +110,10 @@ class Announcer:
             timer.cancel()
 
 
-def _interest(thread: Thread) -> tuple[int, tuple[int, bool, int]]:
-    return {"exception": 0, "pause": 2}.get(thread.stop.reason if thread.stop else "", 1), thread.order
+def _interest(thread: Thread) -> tuple[int, bool, tuple[int, bool, int]]:
+    """An exception in a worker or handler comes before the main thread's, which may only repeat it."""
+    reason = thread.stop.reason if thread.stop else ""
+    return {"exception": 0, "pause": 2}.get(reason, 1), reason == "exception" and thread.role == "main", thread.order
 
 
 def stop_event(thread: Thread, stop: Stop) -> Json:

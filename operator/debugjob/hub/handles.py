@@ -15,6 +15,10 @@ class Handle:
     stop: Stop | None
     remote_id: int
 
+    @property
+    def is_stale(self) -> bool:
+        return self.thread is not None and self.thread.stop is not self.stop
+
 
 class Handles:
     def __init__(self) -> None:
@@ -32,7 +36,7 @@ class Handles:
 
     def id_of(self, handle: Handle) -> int:
         """0, which DAP reads as "none", if the stop is over."""
-        if not handle.remote_id or (handle.thread and handle.thread.stop is not handle.stop):
+        if not handle.remote_id or handle.is_stale:
             return 0
         if handle not in self._ids:
             number = self._ids[handle] = next(self._numbers)

@@ -10,7 +10,9 @@ from .peer import Refusal
 from .sources import Sources
 from .threads import Stop, Thread, Threads
 
-_READ_SECONDS = 30.0  # for what an editor asks unbidden; the user's own expressions may take any time
+PATIENCE_SECONDS = 5.0  # for the user's own expressions
+_READ_SECONDS = 30.0  # for what an editor asks unbidden
+_TURN_SECONDS = 1.5  # after a second, a process gives the next request a thread of its own
 _DROPPED = ("source", "memoryReference", "declarationLocationReference", "valueLocationReference")
 
 
@@ -45,17 +47,19 @@ class Inspection:
         if handle.thread is None or handle.stop is None:
             return await handle.member.ask(command, arguments)
         async with handle.stop.turn:
-            if handle.thread.stop is not handle.stop:
+            if handle.is_stale:
                 return Reply(error="that thread has moved on since")
-            return await handle.member.ask(command, arguments)
+            reply = handle.member.ask(command, arguments)
+            await asyncio.wait([reply], timeout=_TURN_SECONDS)
+        return await reply
 
-    async def _forward(self, command: str, arguments: Json, key: str, seconds: float | None) -> tuple[Handle, Json]:
+    async def _forward(self, command: str, arguments: Json, key: str, seconds: float) -> tuple[Handle, Json]:
         handle = self._handles[arguments[key]]
         try:
             async with asyncio.timeout(seconds):
                 return handle, (await self.ask(handle, command, {**arguments, key: handle.remote_id})).checked()
         except TimeoutError:
-            raise Refusal(f"rank {handle.member.rank} did not answer within {seconds:g} s") from None
+            raise Refusal(f"{command} is still running on rank {handle.member.rank} after {seconds:g} s") from None
 
     def _own(self, handle: Handle, item: Json) -> Json:
         """A scope, variable or result with our id in place of the member's."""
@@ -72,10 +76,10 @@ class Inspection:
         return {"variables": [self._own(handle, variable) for variable in body["variables"]]}
 
     async def set_variable(self, arguments: Json) -> Json:
-        return self._own(*await self._forward("setVariable", arguments, "variablesReference", None))
+        return self._own(*await self._forward("setVariable", arguments, "variablesReference", PATIENCE_SECONDS))
 
     async def set_expression(self, arguments: Json) -> Json:
-        return self._own(*await self._forward("setExpression", arguments, "frameId", None))
+        return self._own(*await self._forward("setExpression", arguments, "frameId", PATIENCE_SECONDS))
 
     async def completions(self, arguments: Json) -> Json:
         if not arguments.get("frameId"):
@@ -90,15 +94,20 @@ class Inspection:
         handle = Handle(thread.member, thread, thread.stop, 0)
         return (await self.ask(handle, "exceptionInfo", {"threadId": thread.remote_id})).checked()
 
-    async def evaluate(self, arguments: Json, focus: Thread | None) -> Json:
+    def frame_for(self, arguments: Json, focus: Thread | None) -> Handle:
+        """Where an expression runs: in the frame that it names, the focused one, or outside any."""
         if arguments.get("frameId"):
-            return self._own(*await self._forward("evaluate", arguments, "frameId", None))
+            return self._handles[arguments["frameId"]]
         if focus and focus.stop and focus.stop.stack:
-            frame = self.frames(focus, focus.stop, slice(1))[0]
-            return await self.evaluate({**arguments, "frameId": frame["id"]}, None)
+            return Handle(focus.member, focus, focus.stop, focus.stop.stack[0]["id"])
         first = min(self._threads, key=lambda thread: thread.order, default=None)
         if first is None:
             raise Refusal("no process is attached yet")
-        handle = Handle(first.member, None, None, 0)
-        outside_frames = {key: value for key, value in arguments.items() if key != "frameId"}
-        return self._own(handle, (await self.ask(handle, "evaluate", outside_frames)).checked())
+        return Handle(first.member, None, None, 0)
+
+    async def evaluate(self, arguments: Json, focus: Thread | None) -> Json:
+        handle = self.frame_for(arguments, focus)
+        request = {key: value for key, value in arguments.items() if key != "frameId"}
+        if handle.thread:
+            request["frameId"] = handle.remote_id
+        return self._own(handle, (await self.ask(handle, "evaluate", request)).checked())

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..wire.framing import Json
 from .peer import MALFORMED, Peer, Refusal
@@ -102,6 +102,16 @@ async def collect(futures: Mapping[Key, asyncio.Future[Reply]], quiet: float, lo
         if loop.time() >= deadline or (not done and len(pending) < len(futures)):
             break
     return {key: future.result() for key, future in futures.items() if future.done()}
+
+
+async def ask_everyone(members: Collection[Member], command: str, arguments: Json) -> list[Any]:
+    """For a request of our own, which every process answers with a list of one, and a hub with all of theirs."""
+    asked = {member: member.ask(command, arguments) for member in members}
+    await await_members(asked)
+    replies = [future.result() for future in asked.values() if future.done()]
+    if any("not supported" in (reply.error or "") for reply in replies):
+        raise Refusal("this job's pods are of an earlier release, which cannot do that; start the job again")
+    return [answer for reply in replies for answer in reply.body.get("answers", ())]
 
 
 async def await_members(futures: Mapping[Member, asyncio.Future[Reply]]) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..wire.framing import Json
+from . import optimizer_steps
 from .announcer import Announcer
 from .client import Client, Response
 from .peer import Refusal
 from .threads import Stop, Thread, Threads
 
 MOVES = ("continue", "next", "stepIn", "stepOut")
-_ASKED_FOR = ("step", "pause", "goto")  # stops that hold no news for the user
+_ASKED_FOR = ("step", "pause", "goto", optimizer_steps.REASON)  # stops that hold no news for the user
 _MOST_DEPARTURES = 64
 
 _Moment = tuple[tuple[str, int], int]  # a line, and the count of collectives before it
@@ -40,6 +41,8 @@ class Movement:
             raise Refusal(f"{thread.label} is running; pause it first")
         if not thread.member.is_connected:
             raise Refusal(f"rank {thread.rank} is being reconnected, and stays paused until then")
+        if thread.stop and thread.stop.is_final and command != "continue" and not self._client.is_hub:
+            raise Refusal("there is no next line after this exception; continue lets it take its course")
         alone = self._is_alone(arguments)
         movers = self._movers(command, thread, alone)
         if not alone and thread.stop:
@@ -66,9 +69,18 @@ class Movement:
                 continue
             if place and stop.place == place and other.process not in together:
                 together[other.process] = other
-            elif command == "continue" and stop.reason in _ASKED_FOR:
+            elif command == "continue" and (stop.reason in _ASKED_FOR or _are_one_crash(thread, other)):
                 others.append(other)
         return [*together.values(), *others]
+
+    def continue_from(self, stops: dict[Thread, Stop]) -> None:
+        """But for held crashes, which only the user's own `continue` ends."""
+        movers = [thread for thread, stop in stops.items() if thread.stop is stop and not stop.is_final]
+        for mover in movers:
+            self._send("continue", mover)
+        for mover in movers:
+            self._client.event("continued", {"threadId": mover.id, "allThreadsContinued": not self._threads.stopped})
+            self._threads.show(mover)
 
     def _send(self, command: str, thread: Thread) -> None:
         thread.member.send(command, {"threadId": thread.remote_id, "singleThread": True})
@@ -132,6 +144,11 @@ class Movement:
         self._announcer.focus = thread
         (await thread.member.ask("goto", {"threadId": thread.remote_id, "targetId": target["id"]})).checked()
         return {}
+
+
+def _are_one_crash(thread: Thread, other: Thread) -> bool:
+    """A loader's worker shows where the error was raised, and its parent where that came out."""
+    return thread.rank == other.rank and all(one.stop and one.stop.is_final for one in (thread, other))
 
 
 def _moment(stop: Stop) -> _Moment | None:

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from ..wire.framing import Json
-from ..wire.ranks import split_rank_prefix
+from . import optimizer_steps
 from .announcer import Announcer, stop_event
 from .breakpoints import Breakpoints
 from .client import Client, Response, View
-from .comparison import evaluate_on_ranks
+from .console import Console, Parts
 from .handles import Handles
 from .inspection import Inspection
-from .member import Member, Reply, await_members
+from .member import Member, Reply, ask_everyone, await_members
 from .movement import MOVES, Movement
 from .output import Output
 from .sources import Sources
@@ -28,6 +28,7 @@ _PASSED_ON = (
     *("justMyCode", "debugStdLib", "rules", "showReturnValue", "redirectOutput", "variablePresentation"),
     *("maxExceptionStackFrames", "breakOnSystemExitZero"),
 )
+_FOR_EVERY_PROCESS = ("debugjob/interrupt", "debugjob/unknownExceptions")
 _EACH_THREAD_BY_ITSELF = {"stopAllThreadsOnSuspend": False, "steppingResumesAllThreads": False}
 
 
@@ -58,13 +59,27 @@ class Session:
         self._stop_serials: dict[Thread, int] = {}
         self._handles = Handles()
         sources = Sources(client, view, self.threads)
-        self.breakpoints = Breakpoints(client, view, sources, self.members)
+        self.breakpoints = Breakpoints(client, view, sources, self.members, self._breakpoints_changed)
         self._announcer = Announcer(client, self.threads, self.members)
         self._movement = movement = Movement(client, self.threads, self._announcer, self._resume)
         self._inspection = inspection = Inspection(self.threads, self._handles, sources)
+        self._steps = steps = optimizer_steps.OptimizerSteps(self.members)
+        self._console = Console(
+            Parts(
+                client,
+                self.members,
+                self.threads,
+                self._handles,
+                inspection,
+                self.breakpoints,
+                movement,
+                self._announcer,
+                steps,
+            )
+        )
         self.handlers: dict[str, Handler] = {
-            "setBreakpoints": functools.partial(self._change_breakpoints, self.breakpoints.in_file),
-            "setFunctionBreakpoints": functools.partial(self._change_breakpoints, self.breakpoints.on_functions),
+            "setBreakpoints": self.breakpoints.in_file,
+            "setFunctionBreakpoints": self.breakpoints.on_functions,
             "setExceptionBreakpoints": self.breakpoints.on_exceptions,
             "configurationDone": self._configuration_done,
             **{command: functools.partial(movement.move, command) for command in MOVES},
@@ -81,11 +96,14 @@ class Session:
             "exceptionInfo": inspection.exception_info,
             "evaluate": self._evaluate,
             "source": sources.source,
+            optimizer_steps.COMMAND: steps.spread,
+            **{name: functools.partial(self._ask_everyone, name) for name in _FOR_EVERY_PROCESS},
         }
 
     def close(self) -> None:
         self.is_closed = True
         self._announcer.close()
+        self._console.close()
         self.output.flush()
 
     # Members
@@ -101,6 +119,7 @@ class Session:
             member.send("initialize", _INITIALIZE)
         member.send("attach", {**passed_on, **_EACH_THREAD_BY_ITSELF, **(extra or {})}, on_attached or (lambda _: None))
         self.breakpoints.replay(member)
+        self._steps.replay(member)
         if self.is_configured:
             self._configure(member)
 
@@ -148,7 +167,7 @@ class Session:
         elif name == "debugjob/located":
             self.breakpoints.located(member, body)
         elif name == "breakpoint" and (member.is_hub or "debugjob" in body):  # pydevd's own have ids of its own
-            self.breakpoints.changed_in_member(body["breakpoint"])
+            self.breakpoints.changed_in_member(member, body["breakpoint"])
         elif name == "terminated" and member.is_hub:
             member.is_evicted = bool(body.get("debugjob", {}).get("evicted"))
             self.remove(member)
@@ -183,7 +202,11 @@ class Session:
             self._announcer.arrived(thread)
 
     def _relayed_stop(self, thread: Thread, stop: Stop) -> Json:
-        facts = {"stack": self._inspection.frames(thread, stop), "collectives": stop.collectives}
+        facts = {
+            "stack": self._inspection.frames(thread, stop),
+            "collectives": stop.collectives,
+            "isFinal": stop.is_final,
+        }
         return {
             **stop_event(thread, stop),
             "debugjob": {**thread.details, **facts, "serial": self._stop_serials[thread]},
@@ -191,6 +214,8 @@ class Session:
 
     def _resume(self, thread: Thread) -> None:
         if thread.stop:
+            if thread.stop.reason == optimizer_steps.REASON:
+                self._steps.forget()
             self._handles.release(thread.stop)
             self.threads.set_stop(thread, None)
             self._stop_serials.pop(thread, None)
@@ -200,12 +225,9 @@ class Session:
 
     # Requests
 
-    async def _change_breakpoints(self, change: Handler, arguments: Json) -> Json | Response:
+    def _breakpoints_changed(self) -> None:
         self._movement.forget_departures()
-        try:
-            return await change(arguments)
-        finally:
-            self._debuggees.changed()
+        self._debuggees.changed()
 
     def _configure(self, member: Member) -> asyncio.Future[Reply]:
         return member.ask("configurationDone", {}, lambda _: member.configured.set())
@@ -218,16 +240,9 @@ class Session:
         return {}
 
     async def _evaluate(self, arguments: Json) -> Json:
-        ranks, expression = split_rank_prefix(arguments["expression"])
-        mode = arguments["expression"].strip()
-        if mode in ("@together", "@alone"):
-            self.client.moves_together = mode == "@together"
-            result = "ranks at the same line move together" if mode == "@together" else "each thread moves alone"
-        elif ranks is not None:
-            selected = self._handles[arguments["frameId"]] if arguments.get("frameId") else None
-            result = await evaluate_on_ranks(self.threads, self._inspection, ranks, expression, selected)
-        else:
-            body = await self._inspection.evaluate(arguments, self._announcer.focus)
-            self.output.flush()
-            return body
-        return {"result": result, "variablesReference": 0}
+        body = await self._console.evaluate(arguments)
+        self.output.flush()
+        return body
+
+    async def _ask_everyone(self, command: str, arguments: Json) -> Json:
+        return {"answers": await ask_everyone(self.members, command, arguments)}

@@ -36,6 +36,13 @@ class Sources:
         ]
         return {"hints": hints, "fingerprint": fingerprint(client_path) if self._view.workspace else None}
 
+    def typed_path(self, text: str) -> str:
+        """The client's path for a file that the user named in the console."""
+        in_workspace = os.path.join(self._view.workspace or "", text)
+        if self._view.workspace and os.path.isfile(in_workspace):
+            return os.path.normpath(in_workspace)
+        return next((path for path in sorted(self._asked) if text in suffixes(path)), text)
+
     def learn(self, client_path: str, path: str) -> None:
         if client_path in self._asked:
             self._files[path] = client_path

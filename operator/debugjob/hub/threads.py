@@ -21,6 +21,7 @@ class Stop:
     stack: list[Json]
     collectives: int | None
     serial: int | None  # a sidecar's number for it, by which it is known again after a reconnection
+    is_final: bool = False  # at an exception that has left its frames, so there is nowhere to step to
     handles: list[int] = field(default_factory=list)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # pydevd is slow with several requests on one thread
 
@@ -65,7 +66,9 @@ def read_stop(body: Json) -> Stop:
     words = {key: printable(str(body[key])) for key in ("description", "text") if body.get(key)}
     collectives = None if details["collectives"] is None else int(details["collectives"])
     stack = [_read_frame(frame) for frame in details["stack"]]
-    return Stop(printable(str(body["reason"])), words, stack, collectives, details.get("serial"))
+    return Stop(
+        printable(str(body["reason"])), words, stack, collectives, details.get("serial"), bool(details.get("isFinal"))
+    )
 
 
 def _read_frame(frame: Json) -> Json:

@@ -6,6 +6,7 @@ From an agent:
     promoted                             a worker now wants the debugger
     state {state}                        "", Waiting or Holding
     kept                                 it keeps an earlier error
+    show_workers_error {id, pid, number} it holds an error that this loader worker raised; answered once that shows
     paused {id, seconds}                 answered with how many of those last seconds some rank was paused
     failed {message}                     the debugger could not start
     reply {id, value}                    to ping, pulse or inspect
@@ -16,7 +17,8 @@ To an agent:
     preload, wake {token}, sleep         import, start or stop the debugger
     watch {lines, functions}             where a worker should ask to be promoted
     ping, pulse, inspect {id, seconds}   say anything; say whether it has moved; report its stacks
-    show_kept, end, notice {text}
+    show_workers_error {id, number}      stop at that error of its own, if it still has it
+    promote, show_kept, end, notice {text}
 """
 
 import asyncio

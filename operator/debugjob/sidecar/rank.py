@@ -15,6 +15,7 @@ from ..hub.port import Port
 from ..hub.session import Session
 from ..wire import environment
 from ..wire.framing import Json
+from . import kept_errors
 from .evidence import forget
 from .launcher import Launcher
 from .pauses import History, Peers, paused_within
@@ -24,7 +25,6 @@ from .stalls import watch_for_stalls
 
 _GATE_SECONDS = 12.0  # for a new process to take the breakpoints; its agent gives up a little later
 _FIRST_PROCESS_SECONDS = 2.0
-_KEPT_POLL_SECONDS = 0.5
 
 
 class Sidecar:
@@ -102,7 +102,7 @@ class Sidecar:
         for process in self.processes:
             self._wake(process)
         self.changed()
-        self.spawn(self._offer_kept_errors(session))
+        self.spawn(kept_errors.offer_while_holding(session, self.processes, self._is_any_rank_holding))
         if not session.client.is_hub:  # so that an editor's first breakpoints are confirmed at once
             await self._until(lambda: session.members, _FIRST_PROCESS_SECONDS)
 
@@ -163,6 +163,8 @@ class Sidecar:
                 process.identity = {"rank": int(message["rank"])}
             case "kept":
                 process.keeps_error = True
+            case "show_workers_error":
+                self.spawn(self._show_workers_error(process, message))
             case "gate":
                 self.spawn(self._hold_at_gate(process, message["id"], message["wait"]))
             case "paused":
@@ -238,12 +240,11 @@ class Sidecar:
         reports = [self.elsewhere.report(), *await self._peers()]
         process.tell("answer", id=question, value=paused_within(seconds, [self.history.report(), *reports]))
 
-    async def _offer_kept_errors(self, session: Session) -> None:
-        """An error that a handler or thread raised is worth a stop once some rank is dying, perhaps of it."""
-        while self._session is session:
-            keepers = [p for p in self.processes if p.keeps_error and p.member and p.member.configured.is_set()]
-            if keepers and any(report.state == "Holding" for report in [self.history.report(), *await self._peers()]):
-                for process in keepers:
-                    process.keeps_error = False
-                    process.tell("show_kept")
-            await asyncio.sleep(_KEPT_POLL_SECONDS)
+    async def _is_any_rank_holding(self) -> bool:
+        return any(report.state == "Holding" for report in [self.history.report(), *await self._peers()])
+
+    async def _show_workers_error(self, parent: Process, question: Json) -> None:
+        worker = next((process for process in self.processes if process.pid == question["pid"]), None)
+        if worker and self._session:
+            await kept_errors.show_workers_error(self._session, worker, question["number"])
+        parent.tell("answer", id=question["id"], value=None)

@@ -16,6 +16,7 @@ class Breakpoint:
     where: int | str
     condition: str = ""
     is_temporary: bool = False
+    log_message: str = ""
     is_enabled: bool = True
     ignored_hits: int = 0
     state: Json | None = None
@@ -48,7 +49,17 @@ class Breakpoints:
 
     async def add(self, text: str, is_temporary: bool) -> Breakpoint:
         location, _, condition = text.partition(",")
-        point = Breakpoint(next(self._numbers), *self.parse_location(location), condition.strip(), is_temporary)
+        path, where = self.parse_location(location)
+        return await self._keep(Breakpoint(next(self._numbers), path, where, condition.strip(), is_temporary))
+
+    async def add_logpoint(self, text: str) -> Breakpoint:
+        location, _, message = text.partition(" ")
+        if not message.strip():
+            raise Refusal("give a place and a message, as in: logpoint train.py:40 loss is {loss}")
+        path, where = self.parse_location(location.removesuffix(","))
+        return await self._keep(Breakpoint(next(self._numbers), path, where, log_message=message.strip()))
+
+    async def _keep(self, point: Breakpoint) -> Breakpoint:
         self.by_number[point.number] = point
         await self.send(point.path)
         return point
@@ -63,6 +74,7 @@ class Breakpoints:
             {
                 "line" if path else "name": point.where,
                 **({"condition": point.condition} if point.condition else {}),
+                **({"logMessage": point.log_message} if point.log_message else {}),
                 **({"hitCondition": f"> {point.ignored_hits}"} if point.ignored_hits else {}),
             }
             for point in points
@@ -86,6 +98,7 @@ class Breakpoints:
             point.state = self._view.breakpoint_news.get(point.state["id"], point.state)
         notes = [
             f"if {point.condition}" if point.condition else "",
+            f"logs {point.log_message}" if point.log_message else "",
             "once" if point.is_temporary else "",
             "" if point.is_enabled else "disabled",
             f"({message})" if (message := (point.state or {}).get("message")) else "",

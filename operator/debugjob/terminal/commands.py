@@ -6,6 +6,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
+from ..hub import optimizer_steps
 from ..hub.peer import Refusal
 from ..wire.framing import Json
 from ..wire.ranks import format_ranks, split_rank_prefix
@@ -15,7 +16,7 @@ from .view import SessionView, place, rank_of
 _ALIASES = {
     "b": "break", "cl": "clear", "c": "continue", "cont": "continue", "n": "next", "s": "step", "r": "return",
     "unt": "until", "j": "jump", "w": "where", "bt": "where", "u": "up", "d": "down", "l": "list", "ll": "longlist",
-    "a": "args", "h": "help", "q": "quit", "exit": "quit", "detach": "quit",
+    "a": "args", "h": "help", "q": "quit", "exit": "quit", "detach": "quit", "@tostep": "tostep",
 }  # fmt: skip
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LISTED_LINES = 11
@@ -51,9 +52,13 @@ class Commands:
 
     async def await_stop(self) -> None:
         event = await self.view.next_stop()
+        while event is not None and self.view.thread is None:  # it ended before we could ask about it
+            event = await self.view.next_stop()
         if event is None:
             return
         reason = event.get("description", "").removeprefix("Paused on ") if event.get("preserveFocusHint") else ""
+        if event.get("reason") == optimizer_steps.REASON:
+            reason = event["description"]
         self._show(f"{await self.view.company()} stopped: {reason or event.get('reason', '')}")
         if event.get("reason") == "exception":
             self._show(f"{event.get('text', '')}: {event.get('description', '')}")
@@ -92,6 +97,14 @@ class Commands:
     async def do_tbreak(self, text: str) -> None:
         """tbreak PLACE [, CONDITION]: a breakpoint that is removed when it is hit."""
         self._show(self._breakpoints.describe(await self._breakpoints.add(text, True)))
+
+    async def do_logpoint(self, text: str) -> None:
+        """logpoint PLACE MESSAGE: print there without stopping. {EXPR} in the message gives its value."""
+        self._show(self._breakpoints.describe(await self._breakpoints.add_logpoint(text)))
+
+    async def do_catch(self, text: str) -> None:
+        """catch [EXCEPTION... | off]: stop where one of those, or any, is raised, even if the program handles it."""
+        await self._evaluate(f"@catch {text}", "repl")
 
     async def do_clear(self, text: str) -> None:
         """cl(ear) [NUMBER... | FILE:LINE]: remove those breakpoints, or all."""
@@ -160,6 +173,13 @@ class Commands:
                 return None
             if event.get("reason") != "step" or len(self.view.frames) != depth or self.view.frame["line"] >= wanted:
                 return await self._show_frame(self.view.frame, ">")
+
+    async def do_tostep(self, text: str) -> None:
+        """tostep [N | off]: run every rank to its next optimizer step, or to step N, before it is applied."""
+        await self._evaluate(f"@tostep {text}", "repl")
+        if text != "off":
+            await self.configure()
+            await self.await_stop()
 
     async def do_jump(self, text: str) -> None:
         """j(ump) LINE: make that the selected thread's next line."""
@@ -289,6 +309,10 @@ class Commands:
         """pp EXPR: show a value over several lines."""
         await self._evaluate(f"print(__import__('pprint').pformat({text}))", "repl")
 
+    async def do_norms(self, text: str) -> None:
+        """norms [MODEL]: each layer's weight and gradient norm, over all stopped ranks."""
+        await self._evaluate(f"@norms {text}", "repl")
+
     async def do_whatis(self, text: str) -> None:
         """whatis EXPR: show a value's type."""
         await self._evaluate(f"type({text})", "watch")
@@ -313,10 +337,10 @@ class Commands:
     async def do_kill(self, text: str) -> None:
         """kill: end the job, which then reads as failed."""
         self.is_finished = True
-        await self.view.ask("disconnect", terminateDebuggee=True)
+        await self.view.leave(terminateDebuggee=True)
 
     async def do_quit(self, text: str) -> None:
-        """q(uit): detach, and let every rank run on."""
+        """q(uit): detach, and let every rank run on. A crash stays held."""
         self.is_finished = True
 
 

@@ -22,9 +22,10 @@ from ..hub.peer import Peer, Refusal
 from ..wire.ranks import split_rank_prefix
 from ..wire.text import printable
 from .commands import Commands
-from .view import SessionView, rank_of
+from .view import SessionView
 
 _COMPLETION_SECONDS = 2.0
+_NEWS_SECONDS = 0.1
 
 
 def _show(text: str) -> None:
@@ -43,13 +44,25 @@ async def debug(connection: socket.socket, all_code: bool, is_stopping: bool) ->
     failed = False
     if is_stopping:
         await _interruptibly(commands, "continue")
-    while not commands.is_finished and not view.has_ended and (line := await reader.read()) is not None:
+    while not commands.is_finished and not view.has_ended and (line := await _next_line(reader, commands)) is not None:
         if view.thread is None and view.has_arrival and line.strip() not in ("c", "cont", "continue"):
             await commands.await_stop()
         failed |= not await _interruptibly(commands, line)
     with contextlib.suppress(Refusal):
-        await view.ask("disconnect")
+        await view.leave()
     return int(failed and isinstance(reader, _Pipe))
+
+
+async def _next_line(reader: "_Terminal | _Pipe", commands: Commands) -> str | None:
+    """Meanwhile, show a stop that comes unasked. A script's next `c` expects any other than a restart's."""
+    view, reading = commands.view, asyncio.create_task(reader.read())
+    while not reading.done() and not view.has_ended:
+        await asyncio.wait([reading], timeout=_NEWS_SECONDS)
+        is_welcome = isinstance(reader, _Terminal) or view.has_lost_its_thread
+        if is_welcome and view.thread is None and view.has_arrival and not reading.done():
+            with contextlib.suppress(Refusal):
+                await commands.await_stop()
+    return await reading
 
 
 async def _interruptibly(commands: Commands, line: str) -> bool:
@@ -103,15 +116,16 @@ class _Terminal:
         )
         _show("Attached. Set breakpoints with b FILE:LINE, then c; or pause. Type help for more.")
 
+    def _text(self) -> str:
+        return "(running) " if self._view.thread is None else f"(rank {self._view.rank}) "
+
     async def read(self) -> str | None:
         try:
-            names = {number: name for number, name, _ in await self._view.threads()}
-            selected = names.get(self._view.thread or 0)
             with patch_stdout():
-                line = await self._prompt.prompt_async(f"(rank {rank_of(selected)}) " if selected else "(running) ")
+                line = await self._prompt.prompt_async(self._text, refresh_interval=5 * _NEWS_SECONDS)
         except KeyboardInterrupt:
             return ""
-        except (EOFError, Refusal):
+        except EOFError:
             return None
         self._previous = line.strip() or self._previous  # as in pdb, an empty line repeats
         return self._previous
@@ -135,7 +149,7 @@ class _Completer(Completer):
         word, space, rest = document.text_before_cursor.partition(" ")
         if not space:
             return [Completion(name, -len(word)) for name in (*self._commands.names, "@all") if name.startswith(word)]
-        is_place = word in ("b", "break", "tbreak")
+        is_place = word in ("b", "break", "tbreak", "logpoint")
         return PathCompleter().get_completions(Document(rest), complete_event) if is_place else []
 
     async def get_completions_async(

@@ -16,7 +16,9 @@ class SessionView:
         self.thread: int | None = None
         self.frames: list[Json] = []
         self.depth = 0
+        self.rank = 0  # of the selected thread
         self.has_ended = False
+        self.has_lost_its_thread = False  # the selected one ended while it was stopped, as at a restart
         self.breakpoint_news: dict[int, Json] = {}
         self._show = show
         self._hub = Member(0, "the job")
@@ -37,16 +39,31 @@ class SessionView:
             if self._next_thread is None or not body.get("preserveFocusHint"):
                 self._next_thread = body["threadId"]
             self._arrival.set()
-        elif name == "continued" and body["allThreadsContinued"]:
-            self.stopped.clear()
-        elif name == "continued" or (name == "thread" and body["reason"] == "exited"):
-            self.stopped.pop(body["threadId"], None)
+        elif name == "continued":
+            for thread in list(self.stopped) if body["allThreadsContinued"] else [body["threadId"]]:
+                self._forget(thread)
+        elif name == "thread" and body["reason"] == "exited":
+            if body["threadId"] == self.thread:
+                self.has_lost_its_thread = True
+                self._show("The stopped process has ended. If the job starts again, its breakpoints still hold.")
+            self._forget(body["threadId"])
         elif name == "output":
             self._show(body["output"].removesuffix("\n"))
         elif name == "breakpoint":
             self.breakpoint_news[body["breakpoint"]["id"]] = body["breakpoint"]
         elif name == "terminated":
             self._end()
+
+    def _forget(self, thread: int) -> None:
+        self.stopped.pop(thread, None)
+        if thread == self.thread:
+            self.thread, self.frames = None, []
+        if thread == self._next_thread:
+            self._next_thread = None
+
+    async def leave(self, **arguments: object) -> None:
+        self.thread = None  # its end is no news
+        await self.ask("disconnect", **arguments)
 
     async def ask(self, command: str, **arguments: object) -> Json:
         if self.has_ended:
@@ -73,7 +90,11 @@ class SessionView:
         return list((await self._hub.ask("stackTrace", {"threadId": thread})).body.get("stackFrames", ()))
 
     async def select(self, thread: int) -> None:
-        self.thread, self.frames, self.depth = thread, await self._stack(thread), 0
+        listed, frames = await asyncio.gather(self.ask("threads"), self._stack(thread))
+        names = {each["id"]: each["name"] for each in listed["threads"]}
+        if thread in names:
+            self.thread, self.frames, self.depth, self.rank = thread, frames, 0, rank_of(names[thread])
+            self.has_lost_its_thread = False
 
     async def move(self, command: str, **arguments: object) -> None:
         thread = self.thread

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import pydevd
 from _pydev_bundle import pydev_log
-from _pydevd_bundle import pydevd_constants, pydevd_defaults, pydevd_frame_utils
+from _pydevd_bundle import pydevd_constants, pydevd_defaults, pydevd_frame_utils, pydevd_io
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
@@ -60,7 +62,8 @@ def _guard_stops(database: Any) -> None:
 
 
 def _log_unless_harmless(message: str, *arguments: object) -> None:
-    if not message.startswith("thread._ident is None"):  # of any thread that is just starting
+    # Of any thread that is just starting; and advice on slow values, which names settings that we do not read.
+    if not message.startswith(("thread._ident is None", "pydevd warning: ")):
         _log_critical(message, *arguments)
 
 
@@ -70,10 +73,22 @@ def _replace_caches(database: Any) -> None:
     _clear_caches(database)
 
 
+@contextlib.contextmanager
+def _printing_to_the_console() -> Iterator[None]:
+    """pydevd's own holds a lock meanwhile, behind which a slow expression would keep the next, and a detach."""
+    started = [name for name in ("stdout", "stderr") if pydevd_io.redirect_stream_to_pydb_io_messages(name)]
+    try:
+        yield
+    finally:
+        for name in started:
+            pydevd_io.stop_redirect_stream_to_pydb_io_messages(name)
+
+
 def mend() -> None:
     # Each session would import debugpy again through sys.path, and so make another thread's import skip an entry.
     pydevd_defaults.PydevdCustomization.PREIMPORT = ""
     pydevd.PyDB._clear_caches = _replace_caches
+    pydevd_io.redirect_stream_to_pydb_io_messages_context = _printing_to_the_console
     pydev_log.critical = _log_unless_harmless
     pydevd_frame_utils.create_frames_list_from_traceback = _frames_of_traceback
     pydevd.get_global_debugger, pydevd.set_global_debugger = _live_debugger, _install_debugger

@@ -13,7 +13,8 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -21,48 +22,48 @@ import debugpy
 import pydevd
 import pydevd_file_utils
 import pydevd_tracing
-from _pydevd_bundle import (
-    pydevd_constants,
-    pydevd_custom_frames,
-    pydevd_extension_api,
-    pydevd_extension_utils,
-)
+from _pydevd_bundle import pydevd_constants, pydevd_custom_frames
 from _pydevd_bundle._debug_adapter import pydevd_base_schema
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 from _pydevd_bundle.pydevd_comm import ReaderThread, WriterThread
-from _pydevd_bundle.pydevd_comm_constants import CMD_RETURN, CMD_SET_BREAK, CMD_THREAD_SUSPEND
+from _pydevd_bundle.pydevd_comm_constants import CMD_ADD_EXCEPTION_BREAK, CMD_SET_BREAK, CMD_THREAD_SUSPEND
 from _pydevd_bundle.pydevd_net_command import NULL_NET_COMMAND, NetCommand
 from _pydevd_bundle.pydevd_net_command_factory_json import NetCommandFactoryJson
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
-from .. import extensions, postmortem, tensors, threads
-from ..locating import Locator, Wanted
+from .. import compiling, steps, threads
+from ..crashes import postmortem
+from ..evidence.activity import is_users
 from ..support import AGENT_DIR, call_on_main_thread, own_threads
-from . import leftovers
+from . import leftovers, presentation, shortcut
+from .breakpoints import Breakpoints
+from .catching import Catching
+from .channel import Channel, Json, command_of, hide
+from .evaluations import Evaluations
+from .looks import Looks
 from .mending import MONITORS, mend, this_thread
 
 if TYPE_CHECKING:
     from ..process import Agent
 
-Json = dict[str, Any]
 _BLOCKED_AFTER = 0.25  # a paused thread that has not stopped by then is inside a native call
 _STEPS = ("next", "stepIn", "stepOut")
 
-for _plugin in (pydevd_extension_api.TypeResolveProvider, pydevd_extension_api.StrPresentationProvider):
-    pydevd_extension_utils.extensions_of_type(_plugin).insert(0, tensors.Presentation())
+_IN_COMPILED_CODE = (
+    "debugjob: this function is compiled, so steps skip lines and variables may be missing. "
+    "A breakpoint in it makes it run eagerly.\n"
+)
+_MAX_SOURCE_CHARACTERS = 4 * 1024 * 1024
+
+presentation.install()
 mend()
 
 
 def _dap_id(thread: threading.Thread) -> int:
     return int(BaseSchema._translate_id_to_dap(pydevd_constants.get_thread_id(thread)))
-
-
-def _hide(thread: Any) -> Any:
-    thread.pydev_do_not_trace = thread.is_pydev_daemon_thread = True
-    return thread
 
 
 def _settrace(function: Any) -> None:
@@ -89,6 +90,12 @@ def _await_resumption(database: Any, stopped: list[threading.Thread]) -> None:
         time.sleep(0.001)
 
 
+def _is_pydevds_to_show(thread: threading.Thread, error: BaseException) -> bool:
+    if isinstance(error, SystemExit) or postmortem.is_second_hand(error):
+        return False
+    return thread is not threading.main_thread() or not postmortem.is_ours_to_show(error)
+
+
 class Engine:
     def __init__(self, descriptor: int, agent: Agent) -> None:
         self._agent = agent
@@ -96,9 +103,10 @@ class Engine:
         self._socket.settimeout(None)
         self._stand_ins: dict[int, threading.Thread] = {}  # by the id of the blocked thread
         self._standing_in = threading.Lock()
-        self._locator = Locator(agent.started_at, self._set_breakpoints_in_copy)
+        self._has_stopped_in_compiled_code = False
+        self._showing: dict[int, bool] = {}  # threads that show a crash, and whether each was told to continue
         self._requests = _Requests(pydevd_base_schema.from_json, self)
-        _hide(threading.current_thread())
+        hide(threading.current_thread())
         if MONITORS:
             threads.keep_listed(threading, sys.modules[pydevd.pydevd_sys_monitoring.start_monitoring.__module__])
         pydevd_file_utils.setup_client_server_paths([])
@@ -120,20 +128,26 @@ class Engine:
         database.cmd_factory = _Messages(self)
         database.writer = WriterThread(self._socket, database, terminate_on_socket_close=False)
         database.writer.start()
+        self.channel = Channel(database)
+        self._looks = Looks(database, self.channel)
+        self._evaluations = Evaluations(database, self.channel, self._looks)
+        self._breakpoints = Breakpoints(database, self.channel, self._agent.started_at, self._untraced)
+        self._catching = Catching(database)
+        if not MONITORS:
+            shortcut.install(database)
         stop_for_uncaught = database.do_stop_on_unhandled_exception
 
-        def note_and_stop(thread: Any, frame: Any, frames: Any, exc_info: Any) -> None:
-            self._agent.seen_uncaught = id(exc_info[1])
-            if not postmortem.is_second_hand(exc_info[1]):
+        def stop_unless_held(thread: Any, frame: Any, frames: Any, exc_info: Any) -> None:
+            if _dap_id(thread) in self._showing or _is_pydevds_to_show(thread, exc_info[1]):
                 stop_for_uncaught(thread, frame, frames, exc_info)
 
-        database.do_stop_on_unhandled_exception = note_and_stop
+        database.do_stop_on_unhandled_exception = stop_unless_held
 
     def listen(self) -> None:
         self._db.reader = ReaderThread(
             self._socket, self._db, lambda _: self._requests, None, terminate_on_socket_close=False
         )
-        sys.meta_path.insert(0, self._locator)
+        sys.meta_path.insert(0, self._breakpoints.locator)
         self._db.reader.start()
 
     def close(self) -> None:
@@ -143,7 +157,9 @@ class Engine:
             self._socket.shutdown(socket.SHUT_RDWR)
         database.reader.join(2)
         database.is_closing = True
-        PyDevdAPI().set_function_breakpoints(database, [])
+        self._evaluations.call_off()
+        self._looks.interrupt()
+        self._breakpoints.close()
         database.enable_output_redirection(False, False)
         stopped = [thread for thread in threads.visible() if set_additional_thread_info(thread).is_in_wait_loop]
         PyDevdAPI().request_disconnect(database, resume_threads=True)
@@ -173,10 +189,11 @@ class Engine:
         self._drop_globals()
 
     def _drop_globals(self) -> None:
+        steps.stop_at(None)
         leftovers.forget_session()
         threads.forget_unlisted()
         self._socket.close()
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self._locator]
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self._breakpoints.locator]
         pydevd.SetupHolder.setup = None
         atexit.unregister(pydevd.stoptrace)
         pydevd_constants._thread_id_to_thread_found.clear()
@@ -225,14 +242,31 @@ class Engine:
                 pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
             self._db.do_wait_suspend(thread, frame, "line", None)
 
-    def show_exception(self, error: BaseException) -> None:
-        self._db.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
-        internal_run_thread(threading.current_thread(), set_additional_thread_info)  # there is nowhere to step to
+    def stop_at_step(self, caller: FrameType, number: int) -> None:
+        frame: FrameType | None = caller
+        while frame is not None and self._db.get_use_libraries_filter() and not is_users(frame):
+            frame = frame.f_back
+        thread: Any = this_thread()
+        thread.optimizer_step = number
+        try:
+            self.stop_in(frame or caller)
+        finally:
+            del thread.optimizer_step
 
-    def show_earlier_error(self, error: BaseException, place: str) -> None:
-        threading.Thread(
-            target=self.show_exception, args=[error], name=f"earlier error in {place}", daemon=True
-        ).start()
+    def show_exception(self, error: BaseException) -> bool:
+        """False if the client left without saying `continue`."""
+        thread = this_thread()
+        self._showing[number := _dap_id(thread)] = False
+        self._db.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
+        internal_run_thread(thread, set_additional_thread_info)  # there is nowhere to step to
+        return self._showing.pop(number) or not self._db.is_closing
+
+    def show_earlier_error(self, error: BaseException, place: str, if_left: Callable[[], None] | None = None) -> None:
+        def show() -> None:
+            if not self.show_exception(error) and if_left:
+                if_left()
+
+        threading.Thread(target=show, name=f"earlier error in {place}", daemon=True).start()
 
     def announce_threads(self) -> None:
         for thread in threads.visible():
@@ -240,54 +274,48 @@ class Engine:
 
     # Requests, on pydevd's reader thread
 
-    def _send(self, message: Json) -> None:
-        self._db.writer.add_command(NetCommand(CMD_RETURN, 0, message, is_json=True))
-
-    def _respond(self, request: Json, body: Json) -> None:
-        reply = {"request_seq": request["seq"], "command": request["command"], "body": body}
-        self._send({"type": "response", "success": True, **reply})
-
     def intercept(self, request: Json) -> bool:
-        """Whether the request has been answered. If not, pydevd gets it, perhaps rewritten."""
-        command, arguments = request["command"], request.get("arguments", {})
-        as_given = dict(arguments)
-        body = extensions.answer(command, arguments)
-        if command == "setBreakpoints":
-            body = self._use_own_copies(self._locator.locate(as_given), arguments)
-        elif command == "pause":
-            self._pause(arguments["threadId"])
-            body = {}
-        elif command in ("continue", *_STEPS) and self.end_stand_in(arguments["threadId"]) and command in _STEPS:
-            body = {}  # the pause is still pending, and stops the thread when its call returns
+        """Whether the request is ours to answer. If not, pydevd gets it, perhaps rewritten."""
+        command, arguments = request["command"], request.setdefault("arguments", {})
+        self._looks.request = request
+        if command in ("evaluate", "completions") and self._evaluations.take(request):
+            return True
+        body = self._answer(command, arguments)
+        arguments.pop("debugjob", None)
         if body is not None:
-            self._respond(request, body)
+            self.channel.respond(request, body)
         return body is not None
 
-    def _use_own_copies(self, wanted: Wanted, arguments: Json) -> Json | None:
-        if not wanted.copies:
-            missing = {"verified": False, "message": "The job has not loaded such a file."}
-            return {"breakpoints": [missing for _ in arguments["breakpoints"]]}
-        first, *others = wanted.copies
-        arguments["source"] = {"path": first}
-        self._tell_of_copy(wanted, first)
-        for path in others:
-            self._set_breakpoints_in_copy(wanted, path)
+    def _answer(self, command: str, arguments: Json) -> Json | None:
+        if command == "source" and not arguments["sourceReference"]:
+            with tokenize.open(arguments["source"]["path"]) as file:
+                return {"content": file.read(_MAX_SOURCE_CHARACTERS)}
+        if command == "setBreakpoints":
+            return self._breakpoints.set_in_file(arguments)
+        if command == "setFunctionBreakpoints":
+            return self._breakpoints.set_on_functions(arguments)
+        if command == "setExceptionBreakpoints":
+            self._catching.set(arguments, arguments.get("debugjob", {}).get("catch", []))
+        if command == "debugjob/unknownExceptions":
+            return {"answers": [self._catching.unknown(arguments["names"])]}
+        if command == "debugjob/interrupt":
+            return {"answers": [self._looks.interrupt()]}
+        if command == "debugjob/stopAtStep":
+            return {"answers": [{"rank": self.describe(threading.main_thread())["rank"], **steps.obey(arguments)}]}
+        if command == "pause":
+            self._pause(arguments["threadId"])
+            return {}
+        if command in ("continue", *_STEPS):
+            return self._before_moving(command, arguments["threadId"])
         return None
 
-    def _tell_of_copy(self, wanted: Wanted, path: str) -> None:
-        if wanted.request["breakpoints"]:
-            body = {"clientPath": wanted.client_path, "path": path, "differs": wanted.copies[path]}
-            self._send({"type": "event", "event": "debugjob/located", "body": body})
-
-    def _set_breakpoints_in_copy(self, wanted: Wanted, path: str) -> None:
-        arguments = {"source": {"path": path}, "breakpoints": wanted.request["breakpoints"]}
-        request = {"seq": 0, "type": "request", "command": "setBreakpoints", "arguments": arguments}
-        self._tell_of_copy(wanted, path)
-        with self._untraced():
-            PyDevJsonCommandProcessor.process_net_command_json(self._requests, self._db, json.dumps(request), False)
-        for number in wanted.request["debugjob"]["ids"]:
-            body = {"reason": "changed", "breakpoint": {"id": number, "verified": True}, "debugjob": {}}
-            self._send({"type": "event", "event": "breakpoint", "body": body})
+    def _before_moving(self, command: str, thread_id: int) -> Json | None:
+        self._looks.interrupt(BaseSchema._translate_id_from_dap(thread_id))
+        if thread_id in self._showing:
+            self._showing[thread_id] = True
+        if self.end_stand_in(thread_id) and command in _STEPS:
+            return {}  # the pause is still pending, and stops the thread when its call returns
+        return None
 
     def after_request(self, command: str) -> None:
         if command == "configurationDone":
@@ -300,7 +328,7 @@ class Engine:
         paused = [t for t in paused if not set_additional_thread_info(t).is_in_wait_loop]
         for thread in paused:
             self._db.set_suspend(thread, CMD_THREAD_SUSPEND, is_pause=True)
-            timer = _hide(threading.Timer(_BLOCKED_AFTER, self._stand_in, [thread]))
+            timer = hide(threading.Timer(_BLOCKED_AFTER, self._stand_in, [thread]))
             timer.daemon = True
             timer.start()
 
@@ -320,8 +348,14 @@ class Engine:
         with self._standing_in:
             stand_in = self._stand_ins.pop(thread_id, None)
         if stand_in is not None:
+            self._looks.interrupt(pydevd_constants.get_thread_id(stand_in))
             internal_run_thread(stand_in, set_additional_thread_info)
         return stand_in is not None
+
+    def note_compiled_stop(self) -> None:
+        if not self._has_stopped_in_compiled_code:
+            self._has_stopped_in_compiled_code = True
+            self.channel.event("output", {"category": "console", "output": _IN_COMPILED_CODE})
 
     def describe(self, thread: threading.Thread) -> Json:
         return threads.describe(thread, self._agent.label)
@@ -347,8 +381,7 @@ class _Requests(PyDevJsonCommandProcessor):  # type: ignore[misc]
                 super().process_net_command_json(database, json.dumps(request), send_response)
                 self._engine.after_request(request["command"])
         except Exception as error:  # it would end pydevd's reader, and with it the session
-            reply = {"request_seq": request["seq"], "command": request["command"], "message": str(error)}
-            self._engine._send({"type": "response", "success": False, **reply})
+            self._engine.channel.refuse(request, str(error))
 
 
 class _Messages(NetCommandFactoryJson):  # type: ignore[misc]
@@ -361,7 +394,7 @@ class _Messages(NetCommandFactoryJson):  # type: ignore[misc]
         if thread.ident in own_threads:
             return NULL_NET_COMMAND
         body = {"reason": "started", "threadId": _dap_id(thread), "debugjob": self._engine.describe(thread)}
-        return NetCommand(CMD_RETURN, 0, {"type": "event", "event": "thread", "body": body}, is_json=True)
+        return command_of({"type": "event", "event": "thread", "body": body})
 
     def make_thread_suspend_message(
         self, database: Any, thread_id: str, frames: Any, reason: int, text: str, how: str, thread: Any, info: Any
@@ -374,6 +407,11 @@ class _Messages(NetCommandFactoryJson):  # type: ignore[misc]
             self._engine.end_stand_in(_dap_id(thread))
         stack = self.make_get_thread_stack_message(database, 0, thread_id, None, None).as_dict["body"]["stackFrames"]
         details = {**self._engine.describe(shown), "stack": stack, "collectives": threads.collective_count()}
+        if frames is not None and any(compiling.is_dynamos(frame.f_code) for frame in list(frames)[:1]):
+            self._engine.note_compiled_stop()
+        details["isFinal"] = reason == CMD_ADD_EXCEPTION_BREAK
+        if hasattr(thread, "optimizer_step"):
+            event["body"].update(reason="optimizer step", description=f"optimizer step {thread.optimizer_step}")
         event["body"].update(threadId=_dap_id(shown), debugjob=details)
         return NetCommand(CMD_THREAD_SUSPEND, 0, event, is_json=True)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..wire.sources import Fingerprint, fingerprint, is_library, resemblance, suffixes
+from ...wire.sources import Fingerprint, fingerprint, is_library, resemblance, suffixes
 
 _UNKNOWN = 0.5  # the least resemblance at which a file of the same name is taken for an edited copy
 
@@ -31,8 +31,8 @@ class Wanted:
 class Locator:
     """Also an import hook, since a program may add to sys.path, or run a copy that it has installed, as Flower does."""
 
-    def __init__(self, started_at: float, on_new_copy: Callable[[Wanted, str], None]) -> None:
-        self._started_at, self._on_new_copy = started_at, on_new_copy
+    def __init__(self, started_at: float, on_import: Callable[[Wanted, str], None]) -> None:
+        self._started_at, self._on_import = started_at, on_import
         self._wanted: dict[str, Wanted] = {}
         # Editors send every breakpoint of the workspace, which may hold several files named train.py.
         self._claims: dict[str, tuple[str, float]] = {}
@@ -47,7 +47,7 @@ class Locator:
             if self._claim(wanted, path, 1.0 if named else score):
                 wanted.fingerprint = wanted.fingerprint or fingerprint(path)
                 break
-        for path in (*_loaded_files(), *(earlier.copies if earlier else ())):
+        for path in (*loaded_files(), *(earlier.copies if earlier else ())):
             self._consider(wanted, path)
         if request["breakpoints"]:
             self._wanted[client_path] = wanted
@@ -63,7 +63,7 @@ class Locator:
         if score < _UNKNOWN or (claimant != wanted.client_path and score <= strength and not wanted.is_exact):
             return False
         self._claims[path] = (wanted.client_path, score)
-        is_edited = os.path.getmtime(path) > self._started_at and path in _loaded_files() and not wanted.copies
+        is_edited = os.path.getmtime(path) > self._started_at and path in loaded_files() and not wanted.copies
         wanted.copies[path] = is_edited or (wanted.fingerprint is not None and self._score(wanted, path) < 1)
         return True
 
@@ -77,15 +77,18 @@ class Locator:
         return (score == 1 or not wanted.is_exact) and self._claim(wanted, path, score)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        file_name = f"{name.rpartition('.')[2]}.py"
-        for wanted in [wanted for wanted in list(self._wanted.values()) if wanted.name == file_name]:
+        stem = name.rpartition(".")[2]
+        tails = {f"{stem}.py": f"{stem}.py", "__init__.py": f"{stem}/__init__.py"}
+        for wanted in [wanted for wanted in list(self._wanted.values()) if wanted.name in tails]:
             for directory in list(path or sys.path):
-                candidate = os.path.abspath(os.path.join(str(directory), file_name))
-                if self._consider(wanted, candidate):
-                    self._on_new_copy(wanted, candidate)
+                candidate = os.path.abspath(os.path.join(str(directory), tails[wanted.name]))
+                if candidate in wanted.copies or self._consider(wanted, candidate):
+                    self._on_import(wanted, candidate)
+                if os.path.isfile(candidate):
+                    break
 
 
-def _loaded_files() -> list[str]:
+def loaded_files() -> list[str]:
     # Not through getattr, which would make a lazy module load itself.
     modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
     files = [vars(module).get("__file__") for module in modules]

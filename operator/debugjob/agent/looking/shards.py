@@ -1,0 +1,67 @@
+"""Which piece of a distributed tensor this rank holds."""
+
+from __future__ import annotations
+
+import gc
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from ..identity import identity
+from .storage import is_dtensor
+from .torch_state import is_instance
+
+_FLAT_PARAMETERS = "torch.distributed.fsdp._flat_param"
+
+
+@dataclass(frozen=True)
+class Share:
+    whole_shape: list[int]
+    placements: str
+    kind: str  # shard, partial or replica
+    piece: str = ""  # the same on ranks that should hold the same values; empty for a replica of the whole
+    pieces: int = 1
+
+
+def share_of(tensor: Any) -> Share | None:
+    """None for an ordinary tensor."""
+    if is_dtensor(tensor):
+        return _of_dtensor(tensor)
+    if is_instance(tensor, _FLAT_PARAMETERS, "FlatParameter"):
+        return _of_flattened(tensor, list(getattr(tensor, "_unpadded_unsharded_size", tensor.shape)))
+    if vars(tensor).get("_fsdp_flattened"):
+        return _of_flattened(tensor, _original_shape(tensor))
+    return None
+
+
+def _of_dtensor(tensor: Any) -> Share:
+    mesh, placements = tensor._spec.mesh, tensor._spec.placements
+    text = f"[{', '.join(map(repr, placements))}]"
+    split = [dimension for dimension, placement in enumerate(placements) if not placement.is_replicate()]
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        return Share(list(tensor.shape), text, "shard", "outside the mesh")
+    if not split:
+        return Share(list(tensor.shape), text, "replica")
+    kind = "partial" if any(placement.is_partial() for placement in placements) else "shard"
+    piece = ",".join(f"{coordinate[dimension]}/{mesh.size(dimension)}" for dimension in split)
+    return Share(list(tensor.shape), text, kind, piece, math.prod(map(mesh.size, split)))
+
+
+def _of_flattened(tensor: Any, whole_shape: list[int]) -> Share | None:
+    """The first FSDP keeps plain slices of a flat buffer, which do not say who holds a replica."""
+    if list(tensor.shape) == whole_shape and tensor.dim() > 1:  # gathered for the moment
+        return None
+    me = identity()
+    return Share(whole_shape, "[FSDP]", "shard", f"rank {me.rank}", me.world_size)
+
+
+def _original_shape(parameter: Any) -> list[int]:
+    flat_type = sys.modules[_FLAT_PARAMETERS].FlatParamHandle
+    for handle in gc.get_referrers(flat_type):
+        if type(handle) is flat_type:
+            for original, shape in zip(handle.flat_param._params or (), handle.flat_param._shapes):
+                if original is parameter:
+                    return list(shape)
+    return list(parameter.shape)

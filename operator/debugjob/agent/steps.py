@@ -1,0 +1,105 @@
+"""Counts optimizer steps, and stops at the one that a debugger asks for."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from . import process
+
+_LEVELLING_SECONDS = 3.0
+_IN_LOCKSTEP = 2  # ranks whose counts are this close are taken to train together
+
+# Of the last steps. Not a weak set, whose Python code Dynamo would meet in a compiled step.
+optimizers: deque[weakref.ref[Any]] = deque(maxlen=16)
+after_next_step: set[Callable[[], None]] = set()
+_stepping: set[int] = set()  # threads inside a step, in which one optimizer may call another
+
+
+class _Count:
+    begun = 0
+    stop_at: int | None = None
+    is_levelled = threading.Event()
+
+
+def stop_at(number: int | None) -> None:
+    _Count.stop_at = number
+    _Count.is_levelled.set()
+
+
+def obey(order: dict[str, Any]) -> dict[str, int]:
+    """See hub/optimizer_steps.py."""
+    if order.get("next"):
+        # A rank that gets there waits to hear of the others: one that is a step ahead would hang without it.
+        _Count.is_levelled.clear()
+        _Count.stop_at = _Count.begun + 1
+    elif "furthest" in order:
+        own = _Count.stop_at
+        stop_at(order["furthest"] if own and 0 < order["furthest"] - own <= _IN_LOCKSTEP else own)
+    else:
+        stop_at(order["step"])
+    return {"begun": _Count.begun}
+
+
+def _stop_if_due(number: int, caller: FrameType) -> None:
+    _Count.is_levelled.wait(_LEVELLING_SECONDS)
+    engine = process.current.engine
+    if engine is not None and _Count.stop_at == number:
+        _Count.stop_at = None
+        engine.stop_at_step(caller, number)
+
+
+def _stopping_after(closure: Callable[[], Any], stop: Callable[[], None]) -> Callable[[], Any]:
+    def closure_then_stop() -> Any:
+        loss = closure()
+        stop()
+        return loss
+
+    return closure_then_stop
+
+
+def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    _Count.begun += 1
+    optimizers.append(weakref.ref(optimizer))
+    if _Count.stop_at == _Count.begun:
+        stop = functools.partial(_stop_if_due, _Count.begun, sys._getframe(2))
+        # Lightning computes the gradients inside the step.
+        if callable(options.get("closure")):
+            options["closure"] = _stopping_after(options["closure"], stop)
+        elif arguments and callable(arguments[0]):
+            arguments = (_stopping_after(arguments[0], stop), *arguments[1:])
+        else:
+            stop()
+    result = step(optimizer, *arguments, **options)
+    while after_next_step:
+        after_next_step.pop()()
+    return result
+
+
+def count_steps(module: Any) -> None:
+    """Not with torch's own step hooks, which Dynamo would compile into a compiled optimizer."""
+    add_hooks = module.Optimizer.profile_hook_step
+    torch = sys.modules["torch"]
+
+    def add_hooks_and_count(bare_step: Callable[..., Any]) -> Callable[..., Any]:
+        step = add_hooks(bare_step)
+
+        @functools.wraps(step)
+        def counting_step(self: Any, *arguments: Any, **options: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling() or threading.get_ident() in _stepping:
+                return step(self, *arguments, **options)
+            _stepping.add(threading.get_ident())
+            try:
+                return _counted_step(step, self, arguments, options)
+            finally:
+                _stepping.discard(threading.get_ident())
+
+        return counting_step
+
+    module.Optimizer.profile_hook_step = staticmethod(add_hooks_and_count)

@@ -1,0 +1,45 @@
+"""`@tostep`: stops every rank at an optimizer step. agent/steps.py obeys `debugjob/stopAtStep`, with one of:
+
+step       that step's number, or null to call the stop off
+next       the process's own next step; it answers how many it has begun
+furthest   the highest of those numbers, which a rank in lockstep takes for its own
+"""
+
+from collections.abc import Collection
+
+from ..wire.framing import Json
+from ..wire.ranks import name_ranks
+from .member import Member, ask_everyone
+from .peer import Refusal
+
+COMMAND = "debugjob/stopAtStep"
+REASON = "optimizer step"
+
+
+class OptimizerSteps:
+    def __init__(self, members: Collection[Member]) -> None:
+        self._members = members
+        self._order: Json | None = None  # for a process that starts later
+
+    def replay(self, member: Member) -> None:
+        if self._order:
+            member.send(COMMAND, self._order)
+
+    def forget(self) -> None:
+        self._order = None
+
+    async def spread(self, order: Json) -> Json:
+        self._order = order if "step" in order else {"step": 1}
+        return {"answers": await ask_everyone(self._members, COMMAND, order)}
+
+    async def stop_at(self, number: int | None) -> None:
+        answers = (await self.spread({"step": number}))["answers"]
+        passed = [answer for answer in answers if number and answer["begun"] >= number]
+        if passed:
+            await self.spread({"step": None})
+            ranks, furthest = (answer["rank"] or 0 for answer in passed), max(answer["begun"] for answer in passed)
+            raise Refusal(f"{name_ranks(ranks)}: already at optimizer step {furthest}; give a later one, or none")
+
+    async def stop_at_next(self) -> None:
+        answers = (await self.spread({"next": True}))["answers"]
+        await self.spread({"furthest": max((answer["begun"] for answer in answers), default=0) + 1})
