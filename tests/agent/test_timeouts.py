@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.jobs import LocalRun, program_text, write_job
 
-WAITS = re.findall(r'^    "(.*)": ', program_text("timeouts.py"), re.MULTILINE)
+WAITS = re.findall(r'^    "(.*)": ', program_text("timeouts.py").partition("WAITS = ")[2], re.MULTILINE)
 FINITE = [wait for wait in WAITS if wait != "timeout=0"]
 
 
@@ -111,7 +111,7 @@ def test_rendezvous_outlasts_a_waiting_rank_and_ends_when_one_never_comes(run, t
         dap.resume(dap.stopped())
     job.expect("joined", 2)
     assert job.finish() == 1
-    assert "rank 0 exited with code 1: connecting a process group timed out after 1 s" in job.output
+    assert re.search("rank 0 exited with code 1: .*DistStoreError: wait timeout after 1000ms", job.output)
 
 
 def test_rpc_results_and_errors_read_the_same_with_and_without_us(tmp_path, torch_python):

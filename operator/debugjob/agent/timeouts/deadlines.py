@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
+import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -30,14 +30,32 @@ def lengthen(seconds: float) -> float:
     return _LONG + seconds
 
 
-def lengthen_delta(timeout: Any) -> Any:
-    return timedelta(seconds=lengthen(timeout.total_seconds())) if isinstance(timeout, timedelta) else timeout
+def is_lengthened(seconds: float) -> bool:
+    return _LONG <= seconds < _LONG + _LONGEST_KEPT
 
 
 def allowance(seconds: float) -> float | None:
     """What the program allows, given its own timeout or a lengthened one. None if we need not watch."""
-    own = seconds - _LONG if _LONG <= seconds < _LONG + _LONGEST_KEPT else seconds
+    own = round(seconds - _LONG, 6) if is_lengthened(seconds) else seconds
     return own if ENFORCED and 0 < own < _LONGEST_KEPT else None
+
+
+def seconds_of(timeout: object) -> float:
+    """torch takes a timedelta or a float. Anything else counts as no timeout, and is left for torch to refuse."""
+    if isinstance(timeout, timedelta):
+        return timeout.total_seconds()
+    return timeout if isinstance(timeout, float) else 0.0
+
+
+def lengthen_delta(timeout: Any) -> Any:
+    seconds = seconds_of(timeout)
+    return timedelta(seconds=lengthen(seconds)) if 0 < seconds < _LONGEST_KEPT else timeout
+
+
+def own_delta(timeout: Any) -> Any:
+    """The program's own timeout, given that or a lengthened one."""
+    seconds = seconds_of(timeout)
+    return timedelta(seconds=seconds - _LONG) if is_lengthened(seconds) else timeout
 
 
 class Deadline:
@@ -85,7 +103,7 @@ class _Watchdog:
         self._unstarted = threading.Lock()
 
     def add(self, check: Callable[[], float | None], seconds: float) -> None:
-        # This runs for every RPC, so it takes no lock and seldom wakes the thread.
+        # This runs for every send and receive, so it takes no lock and seldom wakes the thread.
         due = time.monotonic() + seconds
         self._due[check] = [due]
         if due < self._next:
@@ -124,49 +142,54 @@ watchdog = _Watchdog()
 os.register_at_fork(after_in_child=watchdog.reset)
 
 
+def ring_aside(ring: Callable[[], object]) -> None:
+    """Failing a wait may block, or run the program's callbacks, so the watchdog leaves it to another thread."""
+    threading.Thread(target=ring, name="timeout", daemon=True).start()
+
+
 class Alarm:
     """Calls `ring`, on a thread of its own, when the deadline passes. Either that happens or `cancel` succeeds."""
 
     __slots__ = ("_deadline", "_ring")
 
-    def __init__(self, seconds: float, ring: Callable[[], object]) -> None:
-        self._deadline, self._ring = Deadline(seconds), ring
-        watchdog.add(self, seconds)
+    def __init__(self, deadline: Deadline, ring: Callable[[], object]) -> None:
+        self._deadline, self._ring = deadline, ring
+        watchdog.add(self, deadline.seconds)
 
     def __call__(self) -> float | None:
         remaining = self._deadline.remaining()
         if not remaining and self.cancel():
-            threading.Thread(target=self._ring, name="timeout", daemon=True).start()
+            ring_aside(self._ring)
         return remaining or None
 
     def cancel(self) -> bool:
         return watchdog.remove(self)
 
 
-def end_process(what: str, seconds: float) -> None:
+def end_process(what: str, seconds: float, last_rites: Callable[[], object] | None = None) -> None:
     message = f"{what} timed out after {seconds:g} s"
     process.current.write_note(error=message, lostPeer=False)
     say(f"{message}, not counting pauses. It cannot be interrupted, so this process ends.")
-    os._exit(1)
-
-
-@contextlib.contextmanager
-def or_end_process(what: str, timeout: float) -> Iterator[None]:
-    seconds = allowance(timeout)
-    alarm = Alarm(seconds, lambda: end_process(what, seconds)) if seconds else None
     try:
-        yield
+        if last_rites:
+            last_rites()
     finally:
-        if alarm:
-            alarm.cancel()
+        os._exit(1)
 
 
-def on_another_thread(seconds: float, call: Callable[[], Any], error: Exception) -> Any:
-    """For a wait that can be neither repeated nor interrupted: leave it behind and raise `error`."""
+def on_another_thread(
+    seconds: float, call: Callable[[], Any], error: Exception, is_excused: Callable[[], bool] = bool
+) -> Any:
+    """For a wait that can be neither repeated nor interrupted: leave it behind and raise `error`.
+
+    The time starts again whenever `is_excused` says that torch's timer would not be running.
+    """
     outcome: list[Any] = []
     finished = threading.Event()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
     def run() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)  # threads that the call starts inherit it
         try:
             outcome[:] = call(), None
         except Exception as failure:
@@ -175,10 +198,14 @@ def on_another_thread(seconds: float, call: Callable[[], Any], error: Exception)
 
     start_thread(run)
     deadline, wait = Deadline(seconds), seconds
-    while not finished.wait(wait):
-        wait = deadline.remaining()
+    was_excused = True
+    while not finished.wait(min(wait, max(seconds / 10, 0.01), 1.0)):
+        excused = is_excused()
+        if excused or was_excused:  # the timer may have started just before this look
+            deadline = Deadline(seconds)
+        was_excused, wait = excused, deadline.remaining()
         if not wait:
             raise error
     if outcome[1] is not None:
-        raise outcome[1]
-    return outcome[0]
+        raise outcome.pop()
+    return outcome.pop(0)

@@ -1,25 +1,15 @@
-"""Timeouts of process groups.
-
-Collectives are watched through torch's flight recorder, which costs them nothing and sees those that DDP waits
-for in C++. Sends, receives and explicit timeouts are not in it, and are watched where Python waits for them.
-So is everything else where there is no recorder: as in torch 2.7, or when it is turned off.
-"""
+"""The ways in which a process group gets its timeout: by being made, split, merged or told."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
-import os
-import re
 import sys
 import time
-import weakref
-from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
 from .. import process
+from . import calls, collectives, gloo, nccl, stores, traffic
 from .deadlines import (
     ENFORCED,
     Alarm,
@@ -27,258 +17,230 @@ from .deadlines import (
     allowance,
     end_process,
     lengthen_delta,
-    or_end_process,
-    retrying,
+    on_another_thread,
+    own_delta,
+    seconds_of,
     watchdog,
 )
+from .patching import Call, TimeoutField, harmlessly, native, replace, say_left_alone
 
-_UNUSED_TAG = 0x7FFFDEB6
-_INSTANT = timedelta(milliseconds=1)
-_NO_TIMEOUT = timedelta(0)
-_COLLECTIVE = re.compile("_?(allreduce|all_?gather|all_?to_?all|barrier|broadcast|gather|reduce|scatter)")
-_RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
+_DEFAULT = timedelta(minutes=30)
+_UNTIMED = ("fake", "mpi")
 
 
 def patch(c10d: Any) -> None:
-    groups = _Groups(c10d)
-    groups.patch_creation()
-    groups.patch_waits()
-    groups.patch_barriers()
+    _patch_constructors()
+    _patch_plugins(c10d)
+    _patch_setters()
+    calls.patch()
+    stores.patch_barrier(c10d)
+    for name, position in (("split_group", 1), ("merge_remote_group", 2)):
+        replace(native().ProcessGroup, name)(functools.partial(_derive, position))
+    TimeoutField(native().Backend.Options, "_timeout")
 
 
-def _replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Decorates a function that takes the original first, and puts it in the original's place."""
+def _can_lengthen(kind: str) -> bool:
+    """Where we cannot, the log says why."""
+    if not ENFORCED:
+        return True
+    if kind == "gloo":
+        obstacle = gloo.obstacle() or collectives.of_gloo.obstacle()
+    else:
+        obstacle = nccl.obstacle() or collectives.of_nccl.obstacle()
+    if native().get_debug_level() == native().DebugLevel.DETAIL:  # its checks wait in C++, and are not recorded
+        obstacle = "TORCH_DISTRIBUTED_DEBUG is DETAIL"
+    if obstacle:
+        say_left_alone(f"the timeouts of {kind} groups", obstacle)
+    return not obstacle
 
-    def install(replacement: Callable[..., Any]) -> None:
-        original = getattr(owner, name, None)
-        if original is not None:
-            setattr(owner, name, functools.wraps(original)(lambda *a, **k: replacement(original, *a, **k)))
 
-    return install
+def _for_torch(backend: Any, timeout: Any) -> Any:
+    """The timeout to give `backend`. If it is a lengthened one, it is watched from now on."""
+    if not ENFORCED:
+        return lengthen_delta(timeout)
+    timeout = own_delta(timeout)
+    channel = gloo.channels.get(backend)
+    if channel and channel.is_watched:
+        channel.seconds = allowance(seconds_of(timeout))
+        collectives.of_gloo.expect(seconds_of(timeout))
+    elif nccl.is_nccl(backend) and _can_lengthen("NCCL"):
+        collectives.of_nccl.expect(seconds_of(timeout))
+    else:
+        return timeout
+    return lengthen_delta(timeout)
 
 
-class _Groups:
-    def __init__(self, c10d: Any) -> None:
-        self._c10d = c10d
-        self._native = sys.modules["torch._C._distributed_c10d"]
-        self._wait, self._recv = self._native.Work.wait, self._native.ProcessGroup.recv
-        self._seconds: weakref.WeakKeyDictionary[Any, float | None] = weakref.WeakKeyDictionary()  # by group
-        self._watched: weakref.WeakKeyDictionary[Any, tuple[Any, str, float | None]] = weakref.WeakKeyDictionary()
-        self.transfers: weakref.WeakKeyDictionary[Any, tuple[str, Any, int | None]] = weakref.WeakKeyDictionary()
-        self._in_explicit_wait: list[Any] = []  # groups whose own timeout is overruled for now
-        self._expired: dict[int, str] = {}  # why we broke each group, by its id
-        self._unfinished: dict[str, set[tuple[str, str]]] = {}  # what each recorder was behind with, last time
-        size = os.environ.get("TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE"))
-        self._has_recorder = hasattr(self._native, _RECORDERS[0]) and size != "0"
-        self._watches_calls = False
+def _store_in(options: Any, timeout: Any) -> None:
+    field = native().Backend.Options._timeout
+    getattr(field, "real", field).__set__(options, timeout)
 
-    def _is_gloo(self, group: Any) -> bool:
-        return bool(group.name() == "gloo")
 
-    def _live_groups(self) -> list[Any]:
-        return [group for group in list(self._c10d._world.pg_names) if self._seconds.get(group)]
+def _backends(group: Any) -> set[Any]:
+    return {group._get_backend(device) for device in group._device_types}
 
-    def _expire(self, group: Any, what: str, seconds: float) -> None:
-        """Fail everything that waits on the group, as its own timeout would."""
-        if not self._is_gloo(group):
-            end_process(what, seconds)  # NCCL's watchdog ends the process too
-        self._expired[id(group)] = f"Timed out waiting {seconds * 1000:.0f}ms for {what} to complete"
-        self._seconds[group] = None
-        # When any gloo operation times out, all the group's connections close.
-        for peer in set(range(group.size())) - {group.rank()}:
-            with contextlib.suppress(RuntimeError):
-                self._wait(self._recv(group, [sys.modules["torch"].zeros(1)], peer, _UNUSED_TAG), _INSTANT)
 
-    @contextlib.contextmanager
-    def _bounded(self, groups: list[Any], what: str, seconds: float | None) -> Iterator[None]:
-        alarms = [Alarm(seconds, functools.partial(self._expire, g, what, seconds)) for g in groups] if seconds else []
-        self._in_explicit_wait += groups
-        try:
-            yield
-        except RuntimeError as error:
-            self._explain(error, groups)
-            raise
-        finally:
-            for alarm in alarms:
-                alarm.cancel()
-            for group in groups:
-                self._in_explicit_wait.remove(group)
+def _connect(seconds: float, call: Any, is_excused: Any = bool) -> Any:
+    error = sys.modules["torch.distributed"].DistStoreError(f"connecting a process group timed out after {seconds:g} s")
+    return on_another_thread(seconds, call, error, is_excused)
 
-    def _explain(self, error: RuntimeError, groups: list[Any]) -> None:
-        causes = [self._expired[id(group)] for group in groups if id(group) in self._expired] or [
-            *self._expired.values()
-        ]
-        if causes and ("pair closure" in str(error) or "monitoredBarrier" in str(error)):
-            error.args = (f"{causes[-1]} ({error})",)
 
-    def _check_recorder(self) -> float | None:
-        with process.current.borrowing:
-            return self._expire_overdue_groups()
-
-    def _expire_overdue_groups(self) -> float:
-        groups = {self._c10d._world.pg_names.get(group): group for group in self._live_groups()}
-        timeouts = [seconds for group in groups.values() if (seconds := self._seconds.get(group))]
-        delays = [min(timeouts) / 2] if timeouts else []
-        for entry in self._stalled_collectives():
-            group = groups.pop(entry["process_group"][0], None)  # the oldest of each group comes first
-            seconds = self._seconds.get(group) if group is not None else None
-            if seconds and group not in self._in_explicit_wait:
-                began = time.monotonic() - (time.time_ns() - entry["time_created_ns"]) / 1e9
-                delays.append(Deadline(seconds, began).remaining())
-                if not delays[-1]:
-                    self._expire(group, entry["profiling_name"], seconds)
-        return min(filter(None, delays), default=3600.0)
-
-    def _stalled_collectives(self) -> Iterator[dict[str, Any]]:
-        """A full dump holds the GIL for 100 ms, so it is taken only when a group has not moved since the last look."""
-        for name in _RECORDERS:
-            if not hasattr(self._native, name):
-                continue
-            dump = getattr(self._native, name)
-            counts = {
-                (group, status["last_completed_collective"])
-                for group, status in json.loads(dump(includeCollectives=False)).get("pg_status", {}).items()
-                if status["last_completed_collective"] != status["last_enqueued_collective"]
-            }
-            before, self._unfinished[name] = self._unfinished.get(name, set()), counts
-            if counts & before:
-                entries = json.loads(dump(includeCollectives=True, onlyActive=True)).get("entries", ())
-                yield from (entry for entry in entries if not entry["retired"])
-
-    def _note_timeout(self, group: Any, timeout: timedelta) -> None:
-        seconds = self._seconds[group] = allowance(timeout.total_seconds())
-        if seconds and self._has_recorder:
-            watchdog.add(self._check_recorder, min(seconds / 2, 1.0))
-        elif seconds and not self._watches_calls:
-            self._watch_calls()
-
-    def patch_creation(self) -> None:
-        c10d = self._c10d
-
-        @_replace(c10d, "_new_process_group_helper")
-        def create(original: Any, *arguments: Any, **options: Any) -> Any:
-            timeout = options.get("timeout")
-            unwatchable = ENFORCED and not self._has_recorder and "nccl" in str(arguments[3:4]).lower()
-            if not isinstance(timeout, timedelta) or unwatchable:
-                return original(*arguments, **options)
-            with or_end_process("connecting a process group", timeout.total_seconds()):
-                result = original(*arguments, **{**options, "timeout": lengthen_delta(timeout)})
-            group = result[0] if isinstance(result, tuple) else result
-            if isinstance(group, self._native.ProcessGroup):
-                self._note_timeout(group, timeout)
-            return result
-
-        @_replace(c10d, "_store_based_barrier")
-        def store_barrier(original: Any, *arguments: Any, **options: Any) -> Any:
-            timeout = next(argument for argument in arguments if isinstance(argument, timedelta))
-            with or_end_process("the barrier that ends init_process_group", timeout.total_seconds()):
-                return original(*(lengthen_delta(a) if a is timeout else a for a in arguments), **options)
-
-        @_replace(c10d, "_set_pg_timeout")
-        def set_timeout(original: Any, timeout: timedelta, group: Any = None) -> None:
-            original(lengthen_delta(timeout), group)
-            self._note_timeout(group or c10d._get_default_group(), timeout)
-
-    def patch_waits(self) -> None:
-        wait, watched = self._wait, self._watched
-
-        def note_transfer(what: str, original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
-            work = original(group, *arguments, **options)
-            if work is not None and group in self._seconds and self._is_gloo(group):
-                watched[work] = (group, f"{what} operation", self._seconds[group])
-                self.transfers[work] = (what, group, arguments[1] if len(arguments) > 2 else None)
-            return work
-
-        def patient_wait(work: Any, timeout: timedelta = _NO_TIMEOUT) -> Any:
-            try:
-                if timeout or work in watched or not self._has_recorder:
-                    return self._watched_wait(work, timeout)
-                return wait(work)
-            except RuntimeError as error:
-                if "Timed out waiting" not in str(error):
-                    self._explain(error, [])
-                raise
-
-        self._native.Work.wait = patient_wait
+def _patch_constructors() -> None:
+    @replace(getattr(native(), "ProcessGroupGloo", None), "__init__")
+    def make_gloo(original: Any, backend: Any, *arguments: Any, **options: Any) -> None:
+        call, is_lengthened = Call(arguments, options), _can_lengthen("gloo")
+        settings = call.get(3, "options")
+        has_settings = isinstance(settings, native().Backend.Options)
+        timeout = own_delta(settings._timeout if has_settings else call.get(3, "timeout", _DEFAULT))
+        given = lengthen_delta(timeout) if is_lengthened else timeout
+        if has_settings:
+            _store_in(settings, given)
+        else:
+            call.put(3, "timeout", given)
         if not ENFORCED:
+            call.to(original, backend)
             return
-        for name in ("send", "recv", "recv_anysource"):
-            _replace(self._native.ProcessGroup, name)(functools.partial(note_transfer, name[:4]))
+        sockets, store = traffic.open_sockets(), call.get(0, "store")
+        seconds = allowance(seconds_of(timeout))
+        if is_lengthened and seconds and isinstance(store, native().Store):
+            # A rank that never comes is missed in the store. The rest of connecting needs a deadline of its own.
+            store = stores.patient(store)
+            call.put(0, "store", store)
+            _connect(seconds, lambda: call.to(original, backend), store.has_waited)
+        else:
+            call.to(original, backend)
+        gloo.stores[backend] = store
+        with harmlessly():
+            gloo.channels[backend] = gloo.Channel(backend, traffic.open_sockets() - sockets, is_lengthened)
+            _for_torch(backend, timeout)
+            gloo.label(backend)
 
-    def _watch_calls(self) -> None:
-        """With no flight recorder. It waits for the first group, since torch imports c10d before autograd."""
-        self._watches_calls = True
-        ddp_groups: weakref.WeakSet[Any] = weakref.WeakSet()
+    @replace(getattr(native(), "ProcessGroupNCCL", None), "__init__")
+    def make_nccl(original: Any, backend: Any, *arguments: Any, **options: Any) -> None:
+        original(backend, *arguments, **options)
+        with harmlessly():
+            timeout = backend.options._timeout
+            _store_in(backend.options, _for_torch(backend, timeout))
+            if ENFORCED and _can_lengthen("NCCL"):
+                _warn_of_a_pause_before_connecting(Call(arguments, options).get(0, "store"))
 
-        def note_collective(what: str, original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
-            work = original(group, *arguments, **options)
-            if work is not None and group in self._seconds and self._is_gloo(group):
-                self._watched.setdefault(work, (group, what, self._seconds[group]))
-            return work
+    @replace(native().ProcessGroup, "_register_backend")
+    def register(original: Any, group: Any, *arguments: Any, **options: Any) -> None:
+        original(group, *arguments, **options)
+        if (backend := Call(arguments, options).get(2, "backend")) is not None:
+            gloo.join(group, backend)
 
-        def ddp_call(original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
-            ddp_groups.add(group)
-            with self._bounded_by_slowest([group], "DDP's synchronisation"):
-                return original(group, *arguments, **options)
 
-        for name in filter(_COLLECTIVE.match, dir(self._native.ProcessGroup)):
-            _replace(self._native.ProcessGroup, name)(functools.partial(note_collective, name.strip("_")))
-        for name in ("_verify_params_across_processes", "_broadcast_coalesced"):  # these and backward wait in C++
-            _replace(sys.modules["torch.distributed"], name)(ddp_call)
+def _warn_of_a_pause_before_connecting(store: Any) -> None:
+    """NCCL connects in its first collective. It waits on the store in C++ then, where we cannot watch it."""
+    began, patience = time.monotonic(), seconds_of(store.timeout) / 2
 
-        @_replace(sys.modules["torch.autograd"], "backward")
-        def backward(original: Any, *arguments: Any, **options: Any) -> Any:
-            with self._bounded_by_slowest(list(ddp_groups), "backward"):
-                return original(*arguments, **options)
+    def check() -> float | None:
+        if collectives.of_nccl.groups:
+            return None
+        if process.current.paused_since(began) < patience:
+            return patience / 4
+        say_left_alone("the wait for rank 0 in NCCL's first collective", "torch waits there on the store, in C++")
+        return None
 
-    def _bounded_by_slowest(self, among: list[Any], what: str) -> contextlib.AbstractContextManager[None]:
-        groups = [group for group in among if self._seconds.get(group) and self._is_gloo(group)]
-        return self._bounded(groups, what, max((self._seconds.get(group) or 0 for group in groups), default=None))
+    if patience > 0:
+        watchdog.add(check, patience)
 
-    def _watched_wait(self, work: Any, timeout: timedelta) -> Any:
-        explicit = allowance(timeout.total_seconds())
-        if work in self._watched:
-            group, what, seconds = self._watched[work]
-            with self._bounded([group], what, explicit if timeout else seconds):
-                return self._wait(work, lengthen_delta(timeout)) if timeout else self._wait(work)
-        if not timeout:
-            with self._bounded_by_slowest(self._live_groups(), "a collective"):
-                return self._wait(work)
-        if explicit is None:
-            return self._wait(work, lengthen_delta(timeout))
-        if all(map(self._is_gloo, list(self._c10d._world.pg_names))):
-            return retrying(explicit, lambda left: self._wait(work, timedelta(seconds=left)), "timed out")
-        deadline = Deadline(explicit)  # a timed wait on NCCL aborts the communicator, so it cannot be repeated
-        while not work.is_completed() and deadline.remaining():
-            time.sleep(min((time.monotonic() - deadline.began) / 100, 0.1))
-        return self._wait(work, _INSTANT)
 
-    def patch_barriers(self) -> None:
-        c10d = self._c10d
+def _patch_plugins(c10d: Any) -> None:
+    """Backends other than gloo and NCCL can be reached only on their way through torch's Python."""
 
-        @_replace(c10d, "monitored_barrier")
-        def monitored_barrier(
-            original: Any, group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
-        ) -> Any:
-            timeout = timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
-            timeout = c10d.default_pg_timeout if timeout is None else timeout
-            if not isinstance(timeout, timedelta) or c10d._rank_not_in_group(group):
-                return original(group, timeout, wait_all_ranks)
-            seconds = allowance(timeout.total_seconds())
-            member = group or c10d._get_default_group()
-            # Only rank 0 keeps the time, so that it can name the rank that is missing.
-            with self._bounded(
-                [member], "monitored_barrier", seconds if member.rank() == 0 else self._seconds.get(member)
-            ):
-                return original(group, lengthen_delta(timeout), wait_all_ranks)
+    @replace(c10d, "_new_process_group_helper")
+    def create(original: Any, *arguments: Any, **options: Any) -> Any:
+        call = Call(arguments, options)
+        with harmlessly():
+            names = set(c10d.BackendConfig(call.get(3, "backend")).get_device_backend_map().values())
+            timeout = call.get(7, "timeout")
+            others = names - {"gloo", "nccl", *_UNTIMED}
+            if others and (not ENFORCED or _watch_plugins(others, seconds_of(timeout))):
+                call.put(7, "timeout", lengthen_delta(timeout))
+        return call.to(original)
 
-        @_replace(self._native.ProcessGroup, "barrier")
-        def barrier(original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
-            settings = options.get("opts")
-            if settings is None or settings.timeout <= _NO_TIMEOUT:
-                return original(group, *arguments, **options)
-            timeout, settings.timeout = settings.timeout, lengthen_delta(settings.timeout)
-            work = original(group, *arguments, **options)
-            if work is not None and group in self._seconds and self._is_gloo(group):
-                self._watched[work] = (group, "barrier", allowance(timeout.total_seconds()))
-            return work
+
+def _watch_plugins(names: set[str], seconds: float) -> bool:
+    if strangers := sorted(name for name in names if "nccl" not in name):  # a variant of NCCL shares its recorder
+        say_left_alone(f"the timeouts of {strangers[0]} groups", "only gloo's and NCCL's can be watched")
+        return False
+    if not _can_lengthen("NCCL"):
+        return False
+    collectives.of_nccl.expect(seconds)
+    return True
+
+
+def _patch_setters() -> None:
+    def set_on_backend(original: Any, backend: Any, timeout: Any) -> None:
+        original(backend, _for_torch(backend, timeout))
+
+    for kind in ("Backend", "ProcessGroupGloo", "ProcessGroupNCCL"):
+        for name in ("set_timeout", "_set_default_timeout"):
+            replace(getattr(native(), kind, None), name)(set_on_backend)
+
+    @replace(native().ProcessGroup, "set_timeout")
+    def set_on_group(original: Any, group: Any, timeout: Any) -> None:
+        original(group, timeout if ENFORCED else lengthen_delta(timeout))
+        with harmlessly():
+            for backend in _backends(group):
+                _set_if_known(backend, timeout)
+
+    @replace(getattr(native(), "ProcessGroupNCCL", None), "_add_ephemeral_timeout")
+    def extend(original: Any, backend: Any, timeout: Any) -> None:
+        original(backend, timeout)
+        with harmlessly():
+            collectives.of_nccl.extensions[backend.uid] += seconds_of(timeout)
+
+
+def _set_if_known(backend: Any, timeout: Any) -> None:
+    if gloo.is_gloo(backend) or nccl.is_nccl(backend):
+        setter = getattr(backend, "set_timeout", None) or backend._set_default_timeout
+        setter(timeout)
+
+
+def _derive(position: int, original: Any, parent: Any, *arguments: Any, **options: Any) -> Any:
+    """`split_group` and `merge_remote_group` make their backends in C++, from the parent's options."""
+    call, sockets = Call(arguments, options), traffic.open_sockets()
+    is_merge = original.__name__ != "split_group"
+    timeout = call.get(position, "timeout", _DEFAULT if is_merge else None)
+    settings = None if is_merge else call.get(2, "opts")
+    if timeout is None and isinstance(settings, native().Backend.Options):
+        timeout = settings._timeout
+    backends, channel = _backends(parent), gloo.channels.get(parent)
+    is_watched = bool(channel and channel.is_watched)
+    # torch writes the timeout into the parent's options too, so it must suit all the parent's backends.
+    suits_all = all(is_watched if gloo.is_gloo(b) else nccl.is_nccl(b) and _can_lengthen("NCCL") for b in backends)
+    if timeout is not None and (suits_all or not ENFORCED):
+        call.put(position, "timeout", lengthen_delta(timeout))
+    if not ENFORCED:
+        return call.to(original, parent)
+
+    seconds = None
+    if channel and is_watched and (suits_all or timeout is None):
+        own = channel.backend().options._timeout if timeout is None else timeout  # type: ignore[union-attr]
+        size = call.get(1, "size", 2) if is_merge else len(call.get(0, "ranks", ()))
+        seconds = allowance(seconds_of(own))
+        seconds = seconds and seconds * max(size - 1, 1)  # gloo gives each peer the whole timeout
+    child = _derive_within(seconds, len(backends) == 1, lambda: call.to(original, parent))
+    with harmlessly():
+        for backend in _backends(child) if child is not None else ():
+            if gloo.is_gloo(backend):
+                gloo.channels[backend] = gloo.Channel(backend, traffic.open_sockets() - sockets, is_watched)
+                gloo.join(child, backend)
+            if gloo.is_gloo(backend) or nccl.is_nccl(backend):
+                _set_if_known(backend, backend.options._timeout)
+    return child
+
+
+def _derive_within(seconds: float | None, is_only_gloo: bool, derive: Any) -> Any:
+    if not seconds:
+        return derive()
+    if is_only_gloo:
+        return _connect(seconds, derive)
+    # NCCL must stay on this thread, whose device is set.
+    alarm = Alarm(Deadline(seconds), lambda: end_process("connecting a process group", seconds))
+    try:
+        return derive()
+    finally:
+        alarm.cancel()
