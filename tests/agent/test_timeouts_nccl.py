@@ -54,6 +54,7 @@ def test_the_log_says_so_once(late, reason):
 @pytest.mark.parametrize("wait", LONGER)
 def test_a_collective_is_not_judged_by_a_shorter_timeout_than_its_own(late, wait):
     assert late.results[wait] == "passed"
+    assert "nccl:send timed out" not in late.log
 
 
 def test_a_timeout_dumps_the_flight_recorder_and_asks_the_other_ranks_to(late):

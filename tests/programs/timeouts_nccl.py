@@ -80,6 +80,7 @@ if RANK == 0:
     start(FATAL)
 else:
     cues.wait("start")
+    time.sleep(1)  # so that the groups are seen idle
     start(GROUPS)
     time.sleep(4)
     print("the first deadlines have passed")

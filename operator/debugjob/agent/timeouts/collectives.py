@@ -98,7 +98,8 @@ class _NcclRecorder(Recorder):
         if not entries and (longest := allowance(self._longest)):  # other groups have overwritten them
             yield group.since, self._pending_since(group.since, "an NCCL collective", longest + extension)
         retired = max((place for place, entry in enumerate(entries) if entry["retired"]), default=-1)
-        for entry in entries[retired + 1 :]:
+        unfinished = entries[retired + 1 :]
+        for entry in [entry for entry in unfinished if _created(entry) > group.idle_at] or unfinished[-1:]:
             if (seconds := _own_seconds(entry)) and entry["state"] != "completed":
                 began = max(_created(entry), group.since)
                 pending = self._pending_since(began, entry["profiling_name"], seconds + extension)

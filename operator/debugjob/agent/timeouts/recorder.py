@@ -41,6 +41,7 @@ class Progress:
         self.counters = counters
         self.dumped: Counters | None = None
         self.since = now  # from when it has had work and finished none
+        self.idle_at = -math.inf  # when it was last seen with nothing to do
         self.passed_by = 0  # how many collectives other groups have started since then, or since the last dump
         self.pending: dict[object, Pending] = {}
 
@@ -53,6 +54,8 @@ class Progress:
         if counters != self.counters and (counters.completed != self.counters.completed or not self.is_behind):
             self.since, self.passed_by = now, 0
         self.counters = counters
+        if not self.is_behind:
+            self.idle_at = now
 
 
 def _recorder_size() -> int:
