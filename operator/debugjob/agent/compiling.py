@@ -172,16 +172,16 @@ def patch_conversion(convert_frame: Any) -> None:
         getattr(sys.modules["torch._dynamo.types"], name)
         for name in ("ConvertFrameReturn", "FrameExecStrategy", "FrameAction")
     )
-    ours = os.path.dirname(AGENT_DIR) + os.sep
-    debugpy = os.path.realpath(process.current.settings[environment.DEBUGPY_DIR]) + os.sep
-    debuggers = (debugpy, *(os.path.join(AGENT_DIR, package, "") for package in ("engine", "looking")))
+    debugpy = os.path.realpath(process.current.settings[environment.DEBUGPY_DIR])
+    debuggers = tuple(os.path.join(folder, "") for folder in (debugpy, os.path.realpath(os.path.dirname(AGENT_DIR))))
+    calling_the_program = [os.path.join(AGENT_DIR, name) for name in ("steps.py", "foreign_threads.py", "children.py")]
 
     def convert_only_the_programs(self: Any, frame: Any, *arguments: Any, **options: Any) -> Any:
         file = frame.f_code.co_filename
-        if file.startswith(debuggers) or _real_path(file).startswith(debuggers) or _is_called_by_pydevd(file):
+        if file in calling_the_program:
+            return result(strategy(action.SKIP, action.DEFAULT))
+        if (os.path.isabs(file) and _real_path(file).startswith(debuggers)) or _is_called_by_pydevd(file):
             return result(strategy(action.SKIP, action.SKIP))  # nor anything that it calls
-        if file.startswith(ours):
-            return result(strategy(action.SKIP, action.DEFAULT))  # it may call the program
         if getattr(self._torchdynamo_orig_backend, "_export", False):  # it cannot do without its graph
             return convert(self, frame, *arguments, **options)
         _state.converting_threads.append(threading.get_ident())

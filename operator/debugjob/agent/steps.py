@@ -8,7 +8,6 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 from . import process
@@ -47,12 +46,12 @@ def obey(order: dict[str, Any]) -> dict[str, int]:
     return {"begun": _Count.begun}
 
 
-def _stop_if_due(number: int, caller: FrameType) -> None:
+def is_still_due(number: int) -> bool:
     _Count.is_levelled.wait(_LEVELLING_SECONDS)
-    engine = process.current.engine
-    if engine is not None and _Count.stop_at == number:
-        _Count.stop_at = None
-        engine.stop_at_step(caller, number)
+    if _Count.stop_at != number:
+        return False
+    _Count.stop_at = None
+    return True
 
 
 def _stopping_after(closure: Callable[[], Any], stop: Callable[[], None]) -> Callable[[], Any]:
@@ -67,8 +66,9 @@ def _stopping_after(closure: Callable[[], Any], stop: Callable[[], None]) -> Cal
 def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, options: dict[str, Any]) -> Any:
     _Count.begun += 1
     optimizers.append(weakref.ref(optimizer))
-    if _Count.stop_at == _Count.begun:
-        stop = functools.partial(_stop_if_due, _Count.begun, sys._getframe(2))
+    engine = process.current.engine
+    if engine is not None and _Count.stop_at == _Count.begun:
+        stop = functools.partial(engine.stop_at_step, sys._getframe(2), _Count.begun)
         # Lightning computes the gradients inside the step.
         if callable(options.get("closure")):
             options["closure"] = _stopping_after(options["closure"], stop)

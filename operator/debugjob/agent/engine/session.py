@@ -243,6 +243,8 @@ class Engine:
             self._db.do_wait_suspend(thread, frame, "line", None)
 
     def stop_at_step(self, caller: FrameType, number: int) -> None:
+        if not steps.is_still_due(number):
+            return
         frame: FrameType | None = caller
         while frame is not None and self._db.get_use_libraries_filter() and not is_users(frame):
             frame = frame.f_back
