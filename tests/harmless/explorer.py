@@ -5,7 +5,7 @@ import collections
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-STOPS = 8
+STOPS = 3
 LEVELS = 2
 NAMES = 3  # hovered at each stop, and as many compared across ranks
 STEP_CHANCE = 0.25
@@ -38,9 +38,11 @@ class Explorer:
         self.stops = []  # at each, where the stopped threads stood
         self.variables = 0
 
+    def attach(self, client, path):
+        client.attach({path: self._draw_lines(path)}, redirectOutput=True)
+
     def explore(self, client, path):
         """Never waits for one thread in particular, which may itself be waiting for a paused one."""
-        client.attach({path: self._draw_lines(path)})
         while len(self.stops) < STOPS and _await_stop(client):
             if not (threads := self._inspect_stopped(client)) or len(self.stops) == STOPS:
                 continue
@@ -56,10 +58,11 @@ class Explorer:
         return random.Random(f"{self.seed} {len(self.stops)} {purpose}")
 
     def _draw_lines(self, path):
-        """The first of them to be reached wins, so that a stop is a fraction of a step after the last."""
+        """The first of them to be reached wins. Some let a hit pass, so that the stops spread over the steps."""
         once, recurring = code_lines(path)
         chance = self._random("lines")
-        return chance.sample(once, 1) + chance.sample(recurring, 2)
+        later = [{"line": line, "hitCondition": f">= {chance.randint(1, 2)}"} for line in chance.sample(recurring, 2)]
+        return chance.sample(once, 1) + later
 
     def _inspect_stopped(self, client):
         """Also the threads that stop meanwhile."""
@@ -92,8 +95,12 @@ class Explorer:
 
 
 def _await_stop(client):
-    """False once the job is over."""
-    return client.take(lambda message: message.get("event") in ("stopped", "terminated"), "stop")["event"] == "stopped"
+    """False once the program has ended on some rank."""
+
+    def is_news(message):
+        return message.get("event") == "stopped" or " ended with code " in message.get("body", {}).get("output", "")
+
+    return client.take(is_news, "stop")["event"] == "stopped"
 
 
 def _stopped_threads(client, but):

@@ -12,8 +12,9 @@ from pathlib import Path
 from tests.support.jobs import LocalRun, write_job
 
 FOLDER = Path(__file__).parent / "programs"
-PROGRAMS = sorted(path.stem for path in FOLDER.glob("*.py") if path.stem != "common")
+PROGRAMS = sorted(path.stem for path in FOLDER.glob("*.py") if path.stem not in ("common", "forking"))
 RANKS = 2
+_DIGEST = r"digest of rank (\d+): (\w{64})"
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -21,7 +22,7 @@ ENVIRONMENT = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TE
 def started(program, environment=(), **spec):
     with tempfile.TemporaryDirectory() as temporary:
         directory = Path(temporary)
-        for path in [FOLDER / "common.py", *FOLDER.glob(f"{program}.yaml")]:
+        for path in [FOLDER / "common.py", FOLDER / "forking.py", *FOLDER.glob(f"{program}.yaml")]:
             shutil.copy(path, directory)
         env = [{"name": name, "value": value} for name, value in {**ENVIRONMENT, **dict(environment)}.items()]
         name = "job-" + re.sub("[^a-z0-9]", "0", directory.name)  # a sweep has several at once
@@ -33,7 +34,7 @@ def started(program, environment=(), **spec):
 def digests(job):
     code = job.finish()
     assert code == 0, f"the job ended with code {code}"
-    return dict(job.expect(r"digest of rank (\d+): (\w{64})", RANKS))
+    return dict(job.expect(_DIGEST, RANKS))
 
 
 def _undisturbed_digests(job):
@@ -52,14 +53,38 @@ def unattended(program):
         return _undisturbed_digests(job)
 
 
-def explored(program, explorer, checks_variables=True):
-    # A rank that fails after the client has gone must not wait for another.
-    with started(program, wait=True, debug={"onException": "Exit"}) as job:
-        with job.whole_job() as client:
-            explorer.explore(client, job.main)
+class Reruns:
+    """One job that runs its program once for each request."""
+
+    def __init__(self, job):
+        self._job, self._count = job, 0
+
+    def _digests(self):
+        number, self._count = self._count, self._count + 1
+        codes = self._job.expect(rf"run {number} ended with code (\S+)", RANKS)
+        assert codes == ["0"] * RANKS, f"the ranks ended with codes {codes}"
+        return dict(self._job.expect(_DIGEST, self._count * RANKS)[-RANKS:])
+
+    def unattended(self):
+        self._job.cue(f"run-{self._count}")
+        return self._digests()
+
+    def explored(self, explorer, checks_variables=True):
+        self._job.expect(f"waiting for run-{self._count}$", RANKS)
+        with self._job.whole_job() as client:
+            explorer.attach(client, self._job.main)
+            self._job.cue(f"run-{self._count}")
+            explorer.explore(client, self._job.main)
             if not checks_variables:
                 client.received = [message for message in client.received if message.get("command") != "variables"]
-        found = digests(job)
+        found = self._digests()
         assert explorer.stops, "the client never stopped"
         assert explorer.variables, "the client read no variable"
         return found
+
+
+@contextlib.contextmanager
+def reruns(program):
+    # A rank that fails after the client has gone must not wait for another.
+    with started(program, command=["python", "forking.py"], debug={"onException": "Exit"}) as job:
+        yield Reruns(job)

@@ -2,17 +2,19 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import sys
 import tempfile
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from tests.harmless import runs
 from tests.harmless.explorer import Explorer
+from tests.support.commands import Running
 
 PLAIN, UNATTENDED = "plain", "unattended"
 
@@ -28,19 +30,31 @@ class Result:
     log: str
 
 
-def run(program, way):
+def run(program, way, action):
     explorer, digests, start = Explorer(way), None, time.monotonic()
     with contextlib.redirect_stdout(io.StringIO()) as log:
         try:
-            if way == PLAIN:
-                digests = runs.plain(program)
-            elif way == UNATTENDED:
-                digests = runs.unattended(program)
-            else:
-                digests = runs.explored(program, explorer, checks_variables=False)
+            digests = action(explorer)
         except Exception:
             print(traceback.format_exc()[-3000:])
     return Result(program, way, digests, explorer.stops, explorer.variables, time.monotonic() - start, log.getvalue())
+
+
+def run_all_ways(program, seeds):
+    """Returns every result, and those that differ from the plain one. It gives up on a job in which a run failed."""
+    results, mismatches = [], []
+
+    def add(way, action):
+        results.append(run(program, way, action))
+        if not report(results[-1], results[0].digests):
+            mismatches.append(results[-1])
+        return results[-1].digests is not None
+
+    add(PLAIN, lambda _: runs.plain(program))
+    add(UNATTENDED, lambda _: runs.unattended(program))
+    with runs.reruns(program) as job:
+        Running.is_quiet = all(add(seed, lambda explorer: job.explored(explorer, False)) for seed in seeds)
+    return results, mismatches
 
 
 def report(result, expected):
@@ -68,14 +82,12 @@ def print_table(programs, results, mismatches):
 
 
 def sweep(programs, seeds, jobs):
-    results, mismatches, expected = [], [], {}
+    results, mismatches = [], []
     pool = ProcessPoolExecutor(jobs)
     try:
-        for ways in ([PLAIN], [UNATTENDED, *seeds]):
-            for future in as_completed([pool.submit(run, program, way) for way in ways for program in programs]):
-                results.append(result := future.result())
-                if not report(result, expected.setdefault(result.program, result.digests)):
-                    mismatches.append(result)
+        for own, wrong in pool.map(functools.partial(run_all_ways, seeds=seeds), programs):
+            results += own
+            mismatches += wrong
     finally:
         pool.shutdown(cancel_futures=True)
     print_table(programs, results, mismatches)

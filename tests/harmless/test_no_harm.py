@@ -13,14 +13,11 @@ plain = functools.cache(runs.plain)
 
 
 @pytest.mark.parametrize("program", runs.PROGRAMS)
-def test_nobody_attached(program):
-    assert runs.unattended(program) == plain(program)
-
-
-@pytest.mark.parametrize("program", runs.PROGRAMS)
-def test_looking_at_everything(program):
+def test_with_nobody_attached_and_looking_at_everything(program):
     explorer = Explorer(seed=0)
-    assert runs.explored(program, explorer) == plain(program), explorer.stops
+    with runs.reruns(program) as job:
+        assert job.unattended() == plain(program)
+        assert job.explored(explorer) == plain(program), explorer.stops
 
 
 def test_compiled_code_equals_eager_code():

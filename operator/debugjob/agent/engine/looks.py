@@ -48,6 +48,8 @@ class Looks:
         self._db, self._channel = database, channel
         self.request: Json = {}  # the one that pydevd's reader is handling
         self._running: list[_Look] = []
+        self._viewers: list[int] = []  # threads
+        self._is_watching, self._is_closed = threading.Lock(), threading.Event()
         self._post_to_thread = database.post_method_as_internal_command
         database.post_method_as_internal_command = self.post
 
@@ -57,7 +59,7 @@ class Looks:
         if method is pydevd_comm.internal_change_variable_json:
             call = functools.partial(guard.run, call, guard.Purpose())
         elif method is pydevd_comm.internal_get_variable_json:
-            call = functools.partial(_with_bounded_reprs, call)
+            call = functools.partial(self._view, call)
         elif stopped == "*" and method is not pydevd_comm.internal_evaluate_expression_json:
             self._post_to_thread(stopped, method, *arguments, **options)
             return
@@ -97,17 +99,22 @@ class Looks:
             interrupt(look.runner)
         return len(looks)
 
+    def _view(self, call: Callable[[], None]) -> None:
+        self._viewers.append(runner := threading.get_ident())
+        if self._is_watching.acquire(blocking=False):
+            start_hidden(self._bound_reprs)
+        try:
+            with guard.ready():
+                call()
+        finally:
+            self._viewers.remove(runner)
 
-def _with_bounded_reprs(call: Callable[[], None]) -> None:
-    """A `__repr__` may wait for a lock that the stopped thread itself holds."""
-    done, runner = threading.Event(), threading.get_ident()
+    def _bound_reprs(self) -> None:
+        """A `__repr__` may wait for a lock that the stopped thread itself holds."""
+        while not self._is_closed.wait(_LONGEST_REPR_SECONDS / 4):
+            for runner in list(self._viewers):
+                interrupt(runner, older_than=_LONGEST_REPR_SECONDS)
 
-    def watch() -> None:
-        while not done.wait(_LONGEST_REPR_SECONDS / 4):
-            interrupt(runner, older_than=_LONGEST_REPR_SECONDS)
-
-    start_hidden(watch)
-    try:
-        call()
-    finally:
-        done.set()
+    def close(self) -> None:
+        self.interrupt()
+        self._is_closed.set()

@@ -49,9 +49,15 @@ def _attributes(resolver: Any, value: Any, names: list[str] | None = None, **_: 
     return attributes_of(value, names), False
 
 
+def _put_first(kind: type, ours: object) -> None:
+    """Other packages' plug-ins go, since they run unguarded: OmegaConf's calls every resolver."""
+    plugins = pydevd_extension_utils.extensions_of_type(kind)
+    plugins[:] = [ours, *(plugin for plugin in plugins if type(plugin).__module__.endswith("plugin_numpy_types"))]
+
+
 def install() -> None:
-    pydevd_extension_utils.extensions_of_type(pydevd_extension_api.StrPresentationProvider).insert(0, _Text())
-    pydevd_extension_utils.extensions_of_type(pydevd_extension_api.TypeResolveProvider).insert(0, _Children())
+    _put_first(pydevd_extension_api.StrPresentationProvider, _Text())
+    _put_first(pydevd_extension_api.TypeResolveProvider, _Children())
     pydevd_resolver.DefaultResolver._get_py_dictionary = _attributes
     key_to_str = pydevd_resolver.DictResolver.key_to_str
 

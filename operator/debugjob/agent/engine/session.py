@@ -158,7 +158,7 @@ class Engine:
         database.reader.join(2)
         database.is_closing = True
         self._evaluations.call_off()
-        self._looks.interrupt()
+        self._looks.close()
         self._breakpoints.close()
         database.enable_output_redirection(False, False)
         stopped = [thread for thread in threads.visible() if set_additional_thread_info(thread).is_in_wait_loop]

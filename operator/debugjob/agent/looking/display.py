@@ -17,7 +17,9 @@ from .torch_state import is_instance
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 # Their repr calls nobody else's.
-_INERT = (*SCALARS, range, type, types.FunctionType, types.BuiltinFunctionType, types.MethodWrapperType)
+_INERT = {*SCALARS, range, type, types.FunctionType, types.BuiltinFunctionType, types.MethodWrapperType}
+_INERT |= {types.WrapperDescriptorType, types.MethodDescriptorType, types.GetSetDescriptorType, types.ModuleType}
+_INERT_REPRS = (object.__repr__, type.__repr__)
 _BRACKETS = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _MAPPINGS = (dict, OrderedDict, defaultdict)
@@ -42,7 +44,7 @@ def shortened(text: str, most: int) -> str:
 
 def _own_repr(value: Any) -> str:
     kind: Any = type(value)
-    if kind in _INERT or kind.__repr__ is object.__repr__:
+    if kind in _INERT or kind.__repr__ in _INERT_REPRS:
         return repr(value)
     if kind is types.MethodType:  # whose repr is that of its whole object
         return f"<bound method {getattr(value.__func__, '__qualname__', '?')}>"
@@ -92,8 +94,10 @@ class _Writer:
             pairs = (f"{field}={self.write(variables[field], inner)}" for field in fields)
             return self._joined(f"{name}(", pairs, ")", len(fields), depth)
         base = next((base for base in (*_SEQUENCES, *_MAPPINGS) if kind.__repr__ is base.__repr__), None)
-        if base is None or not len(value):
+        if base is None:
             return None
+        if not len(value):
+            return repr(value) if base is not defaultdict else f"{name}({{}})"
         if base in _MAPPINGS:
             items = (f"{self.write(key, inner)}: {self.write(item, inner)}" for key, item in value.items())
         else:

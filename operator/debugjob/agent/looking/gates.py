@@ -160,18 +160,24 @@ class _Installation:
         self._replaced: list[tuple[Any, str, Any]] = []
 
     @contextlib.contextmanager
-    def __call__(self) -> Iterator[None]:
+    def kept(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
         try:
-            with self._lock:
-                self._users += 1
-                if self._users == 1:
-                    self._install()
             yield
         finally:
             with self._lock:
                 self._users -= 1
                 if not self._users:
                     self._remove()
+
+    @contextlib.contextmanager
+    def needed(self) -> Iterator[None]:
+        with self.kept():
+            with self._lock:
+                if not self._replaced:
+                    self._install()
+            yield
 
     def _install(self) -> None:
         for owner, name, gate in _wanted():
@@ -187,4 +193,4 @@ class _Installation:
                 setattr(owner, name, original)
 
 
-installed = _Installation()
+installation = _Installation()

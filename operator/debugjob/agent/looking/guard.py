@@ -14,8 +14,13 @@ from .purpose import Purpose, Refused, Run, runs
 from .randomness import Generators
 from .torch_state import loaded_torch, set_aside
 
-__all__ = ["Purpose", "Refused", "run"]
+__all__ = ["Purpose", "Refused", "ready", "run"]
 Result = TypeVar("Result")
+
+
+def ready() -> contextlib.AbstractContextManager[None]:
+    """Around many runs, so that the gates that the first puts in place stay for the rest."""
+    return gates.installation.kept()
 
 
 def run(call: Callable[[], Result], purpose: Purpose) -> Result:
@@ -26,7 +31,7 @@ def run(call: Callable[[], Result], purpose: Purpose) -> Result:
             stack.enter_context(compiling.eagerly_on_this_thread())
             stack.enter_context(set_aside(torch))
             stack.enter_context(this.afterwards)
-            stack.enter_context(gates.installed())
+            stack.enter_context(gates.installation.needed())
             stack.enter_context(operators.checked(torch, this))
         stack.enter_context(_as_current(this))
         return interruptibly(call)

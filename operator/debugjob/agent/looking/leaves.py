@@ -23,7 +23,7 @@ Path = tuple[str, ...]
 Parts = Iterable[tuple[str, Any]]
 
 RUN = 1000  # items of a long list that are named together
-_DEEPEST, _MOST_VALUES = 40, 300_000
+_DEEPEST, _MOST_VALUES = 40, 50_000
 _HASHED_AT_ONCE = 2**24  # elements, so that a strided or GPU tensor is never copied whole
 _MOST_ELEMENTS = 2**33
 _NAMED = (type, types.BuiltinFunctionType, types.ModuleType)
@@ -87,8 +87,6 @@ def _scalar_text(value: Any) -> str:
 def _atom(value: Any) -> str | None:
     """Text that stands for the whole of a value that has no parts."""
     kind = type(value)
-    if kind in SCALARS:
-        return _scalar_text(value)
     if issubclass(kind, enum.Enum):
         return f"{_type_name(kind)}.{value._name_}={value._value_!r}"
     if issubclass(kind, _NAMED):
@@ -164,6 +162,9 @@ class _Walk:
 
     def leaves(self, value: Any, path: Path) -> Iterator[Leaf]:
         self._count += 1
+        if type(value) in SCALARS:
+            yield Leaf(path, value, digest_of(_scalar_text(value)))
+            return
         if storage.is_tensor(value):
             yield _tensor_leaf(path, value)
             return
@@ -196,7 +197,7 @@ class _Walk:
         if _is_optimizer(value) and "state" in own_variables(value):
             return _optimizer_parts(value)
         if (state := randomness.state_of(value)) is not None:
-            return [(".<state>", state)]
+            return [(".<state>", repr(state) if isinstance(state, tuple) else state)]
         if is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series"):  # they hold caches
             return [(".axes", [axis.to_numpy() for axis in value.axes]), (".values", value.to_numpy())]
         if kind is types.FunctionType:

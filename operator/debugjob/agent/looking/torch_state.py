@@ -18,7 +18,8 @@ def loaded_torch() -> Any:
 
 def is_instance(value: object, module: str, name: str) -> bool:
     """For a class that the program may not have imported. It asks the value nothing, as `isinstance` would."""
-    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    loaded = sys.modules.get(module)
+    kind = loaded and loaded.__dict__.get(name)
     return isinstance(kind, type) and issubclass(type(value), kind)
 
 
