@@ -22,8 +22,10 @@ from .measuring import PROGRAMS, scratch, seconds, table
 
 DORMANT = ("plain", "plain again", "never attached", "never attached, Extend", "after detach")
 VARIANTS = (*DORMANT, "attached", "stock listening", "stock attached")
-WORKLOADS = ("calls", "training", "empty_rpcs")
-PROCESSES, ROUNDS = 11, 20
+WORKLOADS = ("calls", "training", "transformer", "empty_rpcs", "async_rpcs")
+PROCESSES, ROUNDS = 7, 12
+# Another interpreter that has torch, for the jobs. The stock variants need debugpy in it too.
+PYTHON = os.environ.get("DEBUGJOB_BENCHMARK_PYTHON", sys.executable)
 
 
 def start(stack, root, variant, program, *arguments):
@@ -31,7 +33,7 @@ def start(stack, root, variant, program, *arguments):
     directory, port = Path(tempfile.mkdtemp(dir=root)), free_port()
     stock = ["-Xfrozen_modules=off", "-m", "debugpy", "--listen", f"127.0.0.1:{port}"] * variant.startswith("stock")
     is_ours = not variant.startswith(("plain", "stock"))
-    command = [sys.executable, *stock, "main.py", *arguments, str(directory / "store")]
+    command = [PYTHON, *stock, "main.py", *arguments, str(directory / "store")]
     debug = {"enabled": is_ours, "timeouts": "Extend" if variant.endswith("Extend") else "Auto"}
     job = LocalRun(write_job(directory, program, command=command, debug=debug))
     return stack.enter_context(job), job.port if is_ours else lambda: port
@@ -42,28 +44,33 @@ def burst(link, workload):
     return float(link.recv(100))
 
 
-def steady_state(root):
+def steady_state(root, variants=VARIANTS, workloads=WORKLOADS):
+    (root / "driver").unlink(missing_ok=True)
     server = socket.create_server(str(root / "driver"), family=socket.AF_UNIX)
-    rounds = {workload: [] for workload in WORKLOADS}
+    rounds = {workload: [] for workload in workloads}
     for _ in range(PROCESSES):  # two processes of one program differ by a percent or two
         with contextlib.ExitStack() as stack:
             links = {}
-            for variant in VARIANTS:
+            for variant in variants:
                 job, port = start(stack, root, variant, (PROGRAMS / "workloads.py").read_text(), str(root / "driver"))
                 links[variant] = stack.enter_context(server.accept()[0])
                 if variant in ("attached", "stock attached", "after detach"):
                     dap = Client.connect(port()).attach({job.main: [line_of(job.main, "never")]})
                     dap.disconnect() if variant == "after detach" else stack.callback(dap.drop)
-            for workload in WORKLOADS * ROUNDS:
-                order = random.sample(VARIANTS, len(VARIANTS))
+            for workload in workloads * ROUNDS:
+                order = random.sample(variants, len(variants))
                 rounds[workload].append({v: min(burst(links[v], workload) for _ in range(2)) for v in order})
 
     def against_plain(variant, workload):  # within a round, since a shared machine's speed drifts
         return statistics.median(times[variant] / times["plain"] for times in rounds[workload])
 
-    rows = [[v, *(f"{against_plain(v, w):.3f}" for w in WORKLOADS)] for v in VARIANTS[1:]]
-    plain = [f"{1000 * statistics.median(times['plain'] for times in rounds[w]):.1f}" for w in WORKLOADS]
-    table(["CPU time against plain", *WORKLOADS], [*rows, ["plain, ms", *plain]])
+    rows = [[v, *(f"{against_plain(v, w):.3f}" for w in workloads)] for v in variants[1:]]
+    plain = [f"{1000 * statistics.median(times['plain'] for times in rounds[w]):.1f}" for w in workloads]
+    table(["CPU time against plain", *workloads], [*rows, ["plain, ms", *plain]])
+
+
+def attached(root):
+    steady_state(root, ("plain", "plain again", "attached"), ("training", "transformer"))
 
 
 def start_up(root):
@@ -97,6 +104,6 @@ def idle_sidecar(root):
 
 if __name__ == "__main__":
     with scratch() as directory:
-        for part in (steady_state, start_up, first_attach, idle_sidecar):
+        for part in (steady_state, attached, start_up, first_attach, idle_sidecar):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(directory)

@@ -20,6 +20,11 @@ layers = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn
 model = torch.nn.parallel.DistributedDataParallel(layers)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
 data = torch.utils.data.TensorDataset(torch.rand(320, 64), torch.randint(10, (320,)))
+layer = torch.nn.TransformerEncoderLayer(64, nhead=4, dim_feedforward=256, batch_first=True)
+language_model = torch.nn.parallel.DistributedDataParallel(
+    torch.nn.Sequential(torch.nn.Embedding(256, 64), torch.nn.TransformerEncoder(layer, 2), torch.nn.Linear(64, 256))
+)
+adam, tokens = torch.optim.AdamW(language_model.parameters(), lr=0.0), torch.randint(256, (8, 32))
 
 
 def add(first, second):
@@ -38,6 +43,18 @@ def training():
         loss.backward()
         optimizer.step()
         dist.all_reduce(loss.detach())
+
+
+def transformer():
+    loss = torch.nn.functional.cross_entropy(language_model(tokens).flatten(0, 1), tokens.flatten())
+    adam.zero_grad()
+    loss.backward()
+    adam.step()
+
+
+def async_rpcs():
+    for _ in range(50):
+        rpc.rpc_async("only", add, args=(1, 2)).wait()
 
 
 def empty_rpcs():

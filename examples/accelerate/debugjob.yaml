@@ -4,6 +4,7 @@ metadata:
   name: accelerate
 spec:
   image: debugjob-example-accelerate:dev
-  command: [accelerate, launch, train.py] # DebugJob adds the machine flags
+  # DebugJob adds the machine flags.
+  command: [accelerate, launch, --mixed_precision=no, --dynamo_backend=no, --num_cpu_threads_per_process=1, train.py]
   clients:
     replicas: 1

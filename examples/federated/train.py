@@ -7,6 +7,7 @@ share of scikit-learn's handwritten digits, which never leaves it.
 import argparse
 import functools
 import os
+import warnings
 
 import torch
 from sklearn.datasets import load_digits
@@ -73,6 +74,7 @@ def main():
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "You are using a Backend")  # init_rpc sets off this warning of torch's by itself
     rpc.init_rpc(
         f"client{RANK}" if RANK else "federator",
         rank=RANK,

@@ -1,6 +1,7 @@
 """A digit classifier, trained with Lightning."""
 
 import argparse
+import warnings
 
 import lightning
 import torch
@@ -20,6 +21,8 @@ class Classifier(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.05)
 
 
+warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of a deprecated class of torch's
+warnings.filterwarnings("ignore", ".*does not have many workers")  # the data is in memory
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--nodes", type=int, default=1)
 quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}

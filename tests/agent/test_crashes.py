@@ -115,6 +115,27 @@ def test_one_that_may_yet_be_caught_is_only_shown(run):
     assert "holding" not in job.output
 
 
+def test_one_that_python_itself_swallows_is_no_crash(run):
+    program = """
+        import time
+
+        class Batches:
+            def __iter__(self):
+                return self
+
+            def __next__(self):
+                try:
+                    raise StopIteration
+                finally:
+                    time.sleep(3)  # long enough for several looks
+
+        list(Batches())
+    """
+    job = run(program, debug={"stallSeconds": 1})
+    assert job.finish() == 0
+    assert "StopIteration" not in job.output
+
+
 CLEANING_UP = """
     import contextlib, torch
     import torch.distributed as dist

@@ -27,6 +27,7 @@ def stop_and_finish(file, name, rank, expression, while_stopped=lambda dap, thre
         assert job.finish(200) == 0
         assert float(job.expect(r"accuracy ([\d.]+)%")[-1]) > 85
         assert "separate-worlds" not in job.output
+        assert job.warnings() == []
         return value, job.output
 
 
@@ -49,8 +50,8 @@ def test_flower_whose_heartbeat_goes_on_during_a_pause(tmp_path):
         subprocess.run([f"{programs}/pip", "install", "-q", "flwr==1.42.0", "scikit-learn"], check=True)
 
     def outlast_two_heartbeats(dap, thread):
-        for _ in range(7):
-            dap.evaluate("__import__('time').sleep(10)", thread)
+        for _ in range(18):
+            assert dap.evaluate("__import__('time').sleep(4)", thread) == ""
 
     environment = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     file, telemetry = ROOT / "examples/flower/debugjob.yaml", "__import__('os').environ['FLWR_TELEMETRY_ENABLED']"

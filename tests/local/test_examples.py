@@ -14,6 +14,7 @@ from tests.support.jobs import LocalRun
 
 def final_accuracy(job):
     assert job.finish(200) == 0
+    assert job.warnings() == []
     return float(job.expect(r"test accuracy ([\d.]+)%", 10)[-1])
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import sys
 import textwrap
@@ -53,6 +54,9 @@ class LocalRun(Running):
         super().__exit__(error, *details)
         assert error or ("internal error" not in self.output and "cannot adapt" not in self.output)
         assert error or "never retrieved" not in self.output
+
+    def warnings(self):
+        return re.findall(r".*(?:[Ww]arn|WARN|[Dd]eprecat|\[W\d| W\d{4} ).*", self.output)
 
     def line(self, marker):
         return line_of(self.main, marker)

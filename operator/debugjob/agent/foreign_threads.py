@@ -11,16 +11,15 @@ from typing import Any
 from ..wire.sources import is_library
 from . import process
 from .identity import identity
+from .support import is_being_compiled
 
 entries = [0]  # how often torch has called Python: a sign of progress
 
 
 def _entering(purpose: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    torch = sys.modules["torch"]
-
     @functools.wraps(function)
     def entered(*arguments: Any, **options: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # compiled autograd traces hooks
+        if is_being_compiled():  # compiled autograd traces hooks
             return function(*arguments, **options)
         entries[0] += 1
         engine = process.current.engine

@@ -21,6 +21,7 @@ _PATCHES = {
     "torch.distributed.rpc.internal": "foreign_threads.follow_rpc",
     "torch.distributed.rpc.api": "foreign_threads.follow_rpc_agent",
     "torch": "foreign_threads.follow_callbacks",
+    "torch.compiler": "support.adopt_dynamos_test",
     "torch.optim.optimizer": "steps.count_steps",
     "torch._dynamo.eval_frame": "compiling.patch_entry",
     "torch._dynamo.symbolic_convert": "compiling.patch_tracing",

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import process
+from .support import is_being_compiled
 
 _LEVELLING_SECONDS = 3.0
 _IN_LOCKSTEP = 2  # ranks whose counts are this close are taken to train together
@@ -85,14 +86,13 @@ def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, opti
 def count_steps(module: Any) -> None:
     """Not with torch's own step hooks, which Dynamo would compile into a compiled optimizer."""
     add_hooks = module.Optimizer.profile_hook_step
-    torch = sys.modules["torch"]
 
     def add_hooks_and_count(bare_step: Callable[..., Any]) -> Callable[..., Any]:
         step = add_hooks(bare_step)
 
         @functools.wraps(step)
         def counting_step(self: Any, *arguments: Any, **options: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() or threading.get_ident() in _stepping:
+            if is_being_compiled() or threading.get_ident() in _stepping:
                 return step(self, *arguments, **options)
             _stepping.add(threading.get_ident())
             try:

@@ -26,6 +26,19 @@ def say(message: str) -> None:
         pass
 
 
+_is_dynamo_compiling: Callable[[], bool] = bool
+
+
+def adopt_dynamos_test(compiler: object) -> None:
+    global _is_dynamo_compiling
+    _is_dynamo_compiling = getattr(compiler, "is_dynamo_compiling", bool)
+
+
+def is_being_compiled() -> bool:
+    """True only to Dynamo, as it reads a wrapper of ours. The wrapper must then do nothing but call through."""
+    return _is_dynamo_compiling()
+
+
 def survives_errors(function: Callable[Arguments, object]) -> Callable[Arguments, None]:
     """For our code on the program's threads."""
 

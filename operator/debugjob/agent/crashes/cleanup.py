@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+import time
 from typing import Any
 
-from ..support import say, survives_errors
+from .. import process
+from ..support import is_being_compiled, say, start_thread, survives_errors
 
-_last_seen: list[int] = [0, 0]  # the id of the error in the main thread's hand, and at how many looks in a row
+_PATIENCE_SECONDS = 1.0
+_last_shown: list[int] = []  # an error's id
 
 
 @survives_errors
@@ -24,11 +27,10 @@ def _hold_before(owner: Any, name: str) -> None:
     function = getattr(owner, name, None)
     if function is None:
         return
-    torch = sys.modules["torch"]
 
     @functools.wraps(function)
     def holding_first(*arguments: Any, **options: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling() and isinstance(error := sys.exc_info()[1], Exception):
+        if not is_being_compiled() and isinstance(error := sys.exc_info()[1], Exception):
             _hold_if_fatal(error)
             del error
         return function(*arguments, **options)
@@ -50,19 +52,31 @@ def patch_loader(dataloader: Any) -> None:
     _hold_before(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers")
 
 
-@survives_errors
-def look_for_a_hidden_error() -> None:
-    """From our own thread, now and then, for clean-up that hangs in anything else. It needs Python 3.10."""
+def _in_hand() -> BaseException | None:
+    """The main thread's, unless a debugger has stopped it. It needs Python 3.10."""
+    main, engine = threading.main_thread(), process.current.engine
     by_thread: dict[Any, Any] = getattr(sys, "_current_exceptions", dict)()
-    in_hand = by_thread.get(threading.main_thread().ident)
-    error = in_hand[1] if isinstance(in_hand, tuple) else in_hand
-    _last_seen[:] = id(error), _last_seen[1] + 1 if _last_seen[0] == id(error) else 1
-    if not isinstance(error, Exception):
+    found = None if engine and engine.is_stopped(main) else by_thread.get(main.ident)
+    error = found[1] if isinstance(found, tuple) else found
+    return error if isinstance(error, Exception) else None
+
+
+def look_for_a_hidden_error() -> None:
+    """Now and then, for clean-up that hangs in anything else."""
+    if (error := _in_hand()) is not None:
+        start_thread(functools.partial(_report_if_still_in_hand, id(error)))
+
+
+def _report_if_still_in_hand(number: int) -> None:
+    time.sleep(_PATIENCE_SECONDS)
+    error = _in_hand()
+    if error is None or id(error) != number:
         return
     from . import fates, postmortem
 
     fate = fates.fate_of(error)
     if fate is fates.Fate.FATAL:
         postmortem.beside_cleanup(error)
-    elif fate is fates.Fate.UNWINDING and _last_seen[1] == 2:
+    elif fate is fates.Fate.UNWINDING and _last_shown != [number]:
+        _last_shown[:] = [number]
         say(f"the main thread is still cleaning up after this error:\n{postmortem.traceback_of(error)}")

@@ -19,6 +19,13 @@ _PRINTS_A_TRACEBACK = re.compile(r"\btraceback\.|\.exception\(|\bexc_info\b|\b(p
 _SWALLOWS = re.compile(r"\b(suppress|raises|assertRaises\w*)\(")
 # These catch an error only to raise it again from another place.
 _PASSING_ON = ("contextlib", "hydra", "runpy", "importlib", "_frozen_importlib")
+# As a `for` or `hasattr` does, with no handler in any source.
+_SWALLOWED_BY_PYTHON = {
+    "__next__": StopIteration,
+    "__getitem__": IndexError,
+    "__getattr__": AttributeError,
+    "__del__": Exception,
+}
 _TRIES = tuple(getattr(ast, name) for name in ("Try", "TryStar") if hasattr(ast, name))
 
 
@@ -132,6 +139,8 @@ def fate_of(error: BaseException) -> Fate:
         module = str(frame.f_globals.get("__name__"))
         if (module, frame.f_code.co_name) == ("multiprocessing.process", "_bootstrap"):
             break
+        if isinstance(error, _SWALLOWED_BY_PYTHON.get(frame.f_code.co_name, ())):
+            return Fate.HANDLED
         if module.partition(".")[0] not in _PASSING_ON:
             if _blocks(frame.f_code.co_filename) is None:
                 return Fate.UNWINDING

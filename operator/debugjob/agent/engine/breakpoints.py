@@ -103,10 +103,6 @@ class Breakpoints:
         functions = frozenset(breakpoint.function for breakpoint in self._on_functions if not breakpoint.failure)
         compiling.set_breakpoints(Places(lines, functions), self._tell_news)
 
-    def close(self) -> None:
-        PyDevdAPI().set_function_breakpoints(self._db, [])
-        compiling.set_breakpoints(Places())
-
     # In files
 
     def set_in_file(self, arguments: Json) -> Json:

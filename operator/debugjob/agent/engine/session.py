@@ -159,9 +159,9 @@ class Engine:
         database.is_closing = True
         self._evaluations.call_off()
         self._looks.close()
-        self._breakpoints.close()
+        PyDevdAPI().set_function_breakpoints(database, [])
         database.enable_output_redirection(False, False)
-        stopped = [thread for thread in threads.visible() if set_additional_thread_info(thread).is_in_wait_loop]
+        stopped = list(filter(self.is_stopped, threads.visible()))
         PyDevdAPI().request_disconnect(database, resume_threads=True)
         _await_resumption(database, stopped)
         database.writer = _NoWriter()
@@ -190,6 +190,7 @@ class Engine:
 
     def _drop_globals(self) -> None:
         steps.stop_at(None)
+        compiling.set_breakpoints(compiling.Places())
         leftovers.forget_session()
         threads.forget_unlisted()
         self._socket.close()
@@ -270,6 +271,9 @@ class Engine:
 
         threading.Thread(target=show, name=f"earlier error in {place}", daemon=True).start()
 
+    def is_stopped(self, thread: threading.Thread) -> bool:
+        return bool(set_additional_thread_info(thread).is_in_wait_loop)
+
     def announce_threads(self) -> None:
         for thread in threads.visible():
             self._db.writer.add_command(self._db.cmd_factory.make_thread_created_message(thread))
@@ -327,7 +331,7 @@ class Engine:
 
     def _pause(self, named: int) -> None:
         paused = [thread for thread in threads.visible() if _dap_id(thread) == named or threads.is_at_work(thread)]
-        paused = [t for t in paused if not set_additional_thread_info(t).is_in_wait_loop]
+        paused = [thread for thread in paused if not self.is_stopped(thread)]
         for thread in paused:
             self._db.set_suspend(thread, CMD_THREAD_SUSPEND, is_pause=True)
             timer = hide(threading.Timer(_BLOCKED_AFTER, self._stand_in, [thread]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import signal
 import threading
@@ -37,11 +36,12 @@ def interruptibly(call: Callable[[], Result]) -> Result:
         _began[me] = time.monotonic()
         return call()
     finally:
-        while me in _began:
-            with contextlib.suppress(KeyboardInterrupt), _lock:
-                del _began[me]
-        if uses_signal:
-            signal.signal(_SIGNAL, programs)
+        _began.pop(me, None)
+        with _lock:  # an interruption that is on its way must not reach the program
+            if uses_signal:
+                signal.signal(_SIGNAL, programs)
+            else:
+                _raise_in(me, None)
 
 
 def forbid() -> None:

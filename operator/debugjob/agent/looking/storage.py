@@ -6,13 +6,17 @@ import sys
 import time
 from typing import Any
 
-from ..evidence.activity import read_recorders
+from ..evidence.activity import collective_progress, read_recorders
 from .torch_state import is_instance
 
 FREED = "its storage is freed"
 UNFINISHED = "its collective has not finished"
 _GPU_PATIENCE = 0.2  # kernels that were queued just before the stop
-_gpu_found_busy_at = [0.0]
+
+
+class _Seen:
+    gpu_busy_at = 0.0  # a time
+    all_finished_at: int | None = None  # a count of collectives
 
 
 class Unreadable(Exception):
@@ -33,8 +37,13 @@ def is_async_result(value: object) -> bool:
 
 def are_collectives_finished() -> bool:
     """False also where the flight recorder cannot tell."""
-    entries = [entry for dump in read_recorders(includeCollectives=True) for entry in dump.get("entries", ())]
-    return bool(entries) and all(entry["retired"] or entry.get("state") == "completed" for entry in entries)
+    started, _ = collective_progress()
+    if _Seen.all_finished_at != started:  # a full dump takes up to 100 ms
+        entries = [entry for dump in read_recorders(includeCollectives=True) for entry in dump.get("entries", ())]
+        if not entries or not all(entry["retired"] or entry.get("state") == "completed" for entry in entries):
+            return False
+        _Seen.all_finished_at = started
+    return True
 
 
 def is_freed(tensor: Any) -> bool:
@@ -87,9 +96,9 @@ def _require_idle_gpu(torch: Any, device: Any) -> None:
     if torch.cuda.is_current_stream_capturing():
         raise Unreadable("a CUDA graph is being captured")
     stream, now = torch.cuda.current_stream(device), time.monotonic()
-    deadline = now if now - _gpu_found_busy_at[0] < 1 else now + _GPU_PATIENCE  # not once for each variable
+    deadline = now if now - _Seen.gpu_busy_at < 1 else now + _GPU_PATIENCE  # not once for each variable
     while not stream.query():
         if time.monotonic() >= deadline:
-            _gpu_found_busy_at[0] = time.monotonic()
+            _Seen.gpu_busy_at = time.monotonic()
             raise Unreadable("the GPU is still busy, perhaps in a collective")
         time.sleep(0.005)
