@@ -39,6 +39,7 @@ QUESTIONS = {
     ],
     "backward done": [
         *("grad", "total", "whole_norm", "@all weight", "@all total", "@all model", "@all optimizer", "@norms model"),
+        *("list(flat.parameters())", "list(sliced.parameters())", "@all sliced", "@norms sliced"),
         "@all model(inputs).shape",
         POISON,
         *("@all  model", "@norms  model", "@all  weight"),  # asked again, now that rank 3 differs
@@ -126,3 +127,11 @@ def test_the_table_of_norms_puts_shards_together(seen):
     assert header.split() == ["layer", "weight", "norm", "gradient", "norm"]
     assert first.split()[:2] == ["0.weight", f"{float(seen['whole_norm']):.4g}"]
     assert re.search(r"0\.weight .*\(replicas differ\) +inf in the shard of rank 3", seen["@norms  model"])
+
+
+def test_the_first_fsdps_parameters_read_as_shards_too(seen):
+    for name, shape in (("flat", "[32]"), ("sliced", "[4, 7]")):
+        form = f"[Parameter(shape={shape}, dtype=float32, device=cpu, placements=[FSDP], local shard: shape=[8]"
+        assert seen[f"list({name}.parameters())"].startswith(form)
+    assert seen["@all sliced"].startswith("0-3: ")
+    assert [row.split()[2:] for row in seen["@norms sliced"].split("\n")[1:]] == [[f"{28**0.5:.4g}"], ["2"]]

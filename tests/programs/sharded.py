@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn
 from torch.distributed import _functional_collectives as functional
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import init_device_mesh
 
 
@@ -30,6 +30,11 @@ def train():
     fully_shard(model[0], mesh=mesh)
     fully_shard(model, mesh=mesh)
     ddp = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(8, 2), torch.nn.Dropout()))
+    flat, sliced = (
+        FullyShardedDataParallel(torch.nn.Linear(7, 4), device_id=torch.device("cpu"), use_orig_params=keeps)
+        for keeps in (False, True)
+    )
+    sliced(torch.ones(7)).sum().backward()
     optimizer = torch.optim.AdamW([*model.parameters(), *ddp.parameters()], foreach=False)
     metric, inputs, ones = Metric(), torch.ones(2, 8) * (rank + 1), torch.ones(1)
     for step in range(2):

@@ -259,7 +259,8 @@ class Engine:
     def show_exception(self, error: BaseException) -> bool:
         """False if the client left without saying `continue`."""
         thread = this_thread()
-        self._showing[number := _dap_id(thread)] = False
+        number = _dap_id(thread)
+        self._showing[number] = False
         self._db.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
         internal_run_thread(thread, set_additional_thread_info)  # there is nowhere to step to
         return self._showing.pop(number) or not self._db.is_closing

@@ -21,8 +21,8 @@ def _on_signal(number: int, frame: object) -> None:
         raise KeyboardInterrupt
 
 
-def _raise_in(thread: int, kind: object) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), kind)
+def _take_late_interruption() -> None:
+    """Python raises a pending one as a function begins."""
 
 
 def interruptibly(call: Callable[[], Result]) -> Result:
@@ -40,8 +40,7 @@ def interruptibly(call: Callable[[], Result]) -> Result:
         with _lock:  # an interruption that is on its way must not reach the program
             if uses_signal:
                 signal.signal(_SIGNAL, programs)
-            else:
-                _raise_in(me, None)
+        _take_late_interruption()
 
 
 def forbid() -> None:
@@ -56,4 +55,4 @@ def interrupt(thread: int, older_than: float = 0.0) -> None:
         if thread == threading.main_thread().ident and signal.getsignal(_SIGNAL) is _on_signal:
             signal.pthread_kill(thread, _SIGNAL)
         else:
-            _raise_in(thread, ctypes.py_object(KeyboardInterrupt))
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .. import steps
 from . import storage, tensors
 from .purpose import Refused
-from .shards import share_of
+from .shards import Share, share_of
 from .torch_state import is_instance, reading
 
 Json = dict[str, Any]
@@ -46,16 +47,29 @@ def _named_parameters(model: Any) -> dict[str, Any]:
     return dict(named.values())
 
 
-def _norm(tensor: Any) -> Json:
-    if tensor is None:
-        return {"note": "none"}
+def _norm(tensor: Any, share: Share | None) -> Json:
+    if share and share.kind == "partial":
+        return {"note": "not reduced yet"}
+    own = tensors.stored_values(storage.read(tensor))
+    norm = sys.modules["torch"].linalg.vector_norm(tensors.as_real(own)).item()
+    return {"norm": norm, "piece": share.piece if share else "", "pieces": share.pieces if share else 1}
+
+
+def _weight_norm(parameter: Any) -> Json:
+    return _norm(parameter, share_of(parameter))
+
+
+def _gradient_norm(parameter: Any) -> Json:
+    gradient = parameter.grad if parameter.is_leaf else None
+    if gradient is None:  # the first FSDP gives none to a rank that holds nothing of the parameter
+        return {"note": "none"} if parameter.numel() else _weight_norm(parameter)
+    return _norm(gradient, share_of(gradient if storage.is_dtensor(gradient) else parameter))
+
+
+def _or_why_not(measure: Callable[[Any], Json], parameter: Any) -> Json:
     try:
         with reading():
-            share, own = share_of(tensor), tensors.stored_values(storage.read(tensor))
-            if share and share.kind == "partial":
-                return {"note": "not reduced yet"}
-            norm = sys.modules["torch"].linalg.vector_norm(tensors.as_real(own)).item()
-            return {"norm": norm, "piece": share.piece if share else "", "pieces": share.pieces if share else 1}
+            return measure(parameter)
     except Exception as error:
         return {"note": tensors.reason(error)}
 
@@ -63,6 +77,6 @@ def _norm(tensor: Any) -> Json:
 def norms(model: Any) -> list[Json]:
     """`model` is None to find it."""
     return [
-        {"name": name, "weight": _norm(parameter), "gradient": _norm(parameter.grad if parameter.is_leaf else None)}
-        for name, parameter in _named_parameters(model).items()
+        {"name": name, "weight": _or_why_not(_weight_norm, each), "gradient": _or_why_not(_gradient_norm, each)}
+        for name, each in _named_parameters(model).items()
     ]

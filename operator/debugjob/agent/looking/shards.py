@@ -10,7 +10,6 @@ from typing import Any
 
 from ..identity import identity
 from .storage import is_dtensor
-from .torch_state import is_instance
 
 _FLAT_PARAMETERS = "torch.distributed.fsdp._flat_param"
 
@@ -28,7 +27,7 @@ def share_of(tensor: Any) -> Share | None:
     """None for an ordinary tensor."""
     if is_dtensor(tensor):
         return _of_dtensor(tensor)
-    if is_instance(tensor, _FLAT_PARAMETERS, "FlatParameter"):
+    if vars(tensor).get("_is_flat_param"):
         return _of_flattened(tensor, list(getattr(tensor, "_unpadded_unsharded_size", tensor.shape)))
     if vars(tensor).get("_fsdp_flattened"):
         return _of_flattened(tensor, _original_shape(tensor))
@@ -51,7 +50,7 @@ def _of_dtensor(tensor: Any) -> Share:
 
 def _of_flattened(tensor: Any, whole_shape: list[int]) -> Share | None:
     """The first FSDP keeps plain slices of a flat buffer, which do not say who holds a replica."""
-    if list(tensor.shape) == whole_shape and tensor.dim() > 1:  # gathered for the moment
+    if list(tensor.shape) == whole_shape and (tensor.dim() > 1 or vars(tensor).get("_is_flat_param")):  # not split now
         return None
     me = identity()
     return Share(whole_shape, "[FSDP]", "shard", f"rank {me.rank}", me.world_size)
