@@ -108,7 +108,8 @@ def test_four_torch_ranks_step_together_over_an_all_reduce(namespace, tmp_path):
 
         # Rank 0 waits in a collective for longer than its timeout, and learns from the others that they are paused.
         dap.request("next", threadId=first, singleThread=True)
-        dap.evaluate("__import__('time').sleep(7)", second)
+        for _ in range(2):
+            dap.evaluate("__import__('time').sleep(3.5)", second)
         dap.request("next", threadId=second)
         dap.stopped_threads(4)
         dap.resume(first)

@@ -7,6 +7,6 @@ Everything runs on one event loop, and nothing blocks it.
 - `Debuggees` supplies the members, and is told what they must know beyond DAP.
 
 When the client is another hub, the session relays: it passes every thread and stop on as its members reported
-them, in the agent's dialect (see agent/engine/session.py), and moves only the thread that it is told to. So the
+them, in the agent's dialect (see agent/engine/messages.py), and moves only the thread that it is told to. So the
 policy of what moves together, and what is announced when, is applied once, by the hub nearest to the editor.
 """

@@ -6,10 +6,16 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_comm_constants import CMD_RETURN
+from _pydevd_bundle.pydevd_constants import get_thread_id
 from _pydevd_bundle.pydevd_net_command import NetCommand
 
 Json = dict[str, Any]
+
+
+def dap_id(thread: threading.Thread) -> int:
+    return int(BaseSchema._translate_id_to_dap(get_thread_id(thread)))
 
 
 def command_of(message: Json) -> Any:

@@ -1,8 +1,4 @@
-"""One debug session in this process.
-
-pydevd speaks DAP straight to the sidecar. Its `thread` and `stopped` events gain a `debugjob` field with what
-the hub would otherwise have to ask for: the thread's name and rank, its stack, and the count of collectives.
-"""
+"""One debug session in this process. pydevd speaks DAP straight to the sidecar."""
 
 from __future__ import annotations
 
@@ -28,42 +24,32 @@ from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 from _pydevd_bundle.pydevd_comm import ReaderThread, WriterThread
-from _pydevd_bundle.pydevd_comm_constants import CMD_ADD_EXCEPTION_BREAK, CMD_SET_BREAK, CMD_THREAD_SUSPEND
-from _pydevd_bundle.pydevd_net_command import NULL_NET_COMMAND, NetCommand
-from _pydevd_bundle.pydevd_net_command_factory_json import NetCommandFactoryJson
+from _pydevd_bundle.pydevd_comm_constants import CMD_SET_BREAK, CMD_THREAD_SUSPEND
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
 from .. import compiling, steps, threads
 from ..crashes import postmortem
 from ..evidence.activity import is_users
-from ..support import AGENT_DIR, call_on_main_thread, own_threads
+from ..support import AGENT_DIR, call_on_main_thread
 from . import leftovers, presentation, shortcut
 from .breakpoints import Breakpoints
 from .catching import Catching
-from .channel import Channel, Json, command_of, hide
+from .channel import Channel, Json, dap_id, hide
 from .evaluations import Evaluations
 from .looks import Looks
 from .mending import MONITORS, mend, this_thread
+from .messages import Messages
 
 if TYPE_CHECKING:
     from ..process import Agent
 
 _BLOCKED_AFTER = 0.25  # a paused thread that has not stopped by then is inside a native call
 _STEPS = ("next", "stepIn", "stepOut")
-
-_IN_COMPILED_CODE = (
-    "debugjob: this function is compiled, so steps skip lines and variables may be missing. "
-    "A breakpoint in it makes it run eagerly.\n"
-)
 _MAX_SOURCE_CHARACTERS = 4 * 1024 * 1024
 
 presentation.install()
 mend()
-
-
-def _dap_id(thread: threading.Thread) -> int:
-    return int(BaseSchema._translate_id_to_dap(pydevd_constants.get_thread_id(thread)))
 
 
 def _settrace(function: Any) -> None:
@@ -103,7 +89,6 @@ class Engine:
         self._socket.settimeout(None)
         self._stand_ins: dict[int, threading.Thread] = {}  # by the id of the blocked thread
         self._standing_in = threading.Lock()
-        self._has_stopped_in_compiled_code = False
         self._showing: dict[int, bool] = {}  # threads that show a crash, and whether each was told to continue
         self._requests = _Requests(pydevd_base_schema.from_json, self)
         hide(threading.current_thread())
@@ -125,10 +110,10 @@ class Engine:
 
     def _connect(self, database: Any) -> None:
         self._db = database
-        database.cmd_factory = _Messages(self)
+        self.channel = Channel(database)
+        database.cmd_factory = Messages(self.channel, self.describe, self.end_stand_in)
         database.writer = WriterThread(self._socket, database, terminate_on_socket_close=False)
         database.writer.start()
-        self.channel = Channel(database)
         self._looks = Looks(database, self.channel)
         self._evaluations = Evaluations(database, self.channel, self._looks)
         self._breakpoints = Breakpoints(database, self.channel, self._agent.started_at, self._untraced)
@@ -138,7 +123,7 @@ class Engine:
         stop_for_uncaught = database.do_stop_on_unhandled_exception
 
         def stop_unless_held(thread: Any, frame: Any, frames: Any, exc_info: Any) -> None:
-            if _dap_id(thread) in self._showing or _is_pydevds_to_show(thread, exc_info[1]):
+            if dap_id(thread) in self._showing or _is_pydevds_to_show(thread, exc_info[1]):
                 stop_for_uncaught(thread, frame, frames, exc_info)
 
         database.do_stop_on_unhandled_exception = stop_unless_held
@@ -259,7 +244,7 @@ class Engine:
     def show_exception(self, error: BaseException) -> bool:
         """False if the client left without saying `continue`."""
         thread = this_thread()
-        number = _dap_id(thread)
+        number = dap_id(thread)
         self._showing[number] = False
         self._db.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
         internal_run_thread(thread, set_additional_thread_info)  # there is nowhere to step to
@@ -331,7 +316,7 @@ class Engine:
             self.announce_threads()
 
     def _pause(self, named: int) -> None:
-        paused = [thread for thread in threads.visible() if _dap_id(thread) == named or threads.is_at_work(thread)]
+        paused = [thread for thread in threads.visible() if dap_id(thread) == named or threads.is_at_work(thread)]
         paused = [thread for thread in paused if not self.is_stopped(thread)]
         for thread in paused:
             self._db.set_suspend(thread, CMD_THREAD_SUSPEND, is_pause=True)
@@ -345,10 +330,10 @@ class Engine:
         stand_in: Any = threading.current_thread()
         with self._standing_in:
             still_running = info.pydev_state == pydevd_constants.STATE_SUSPEND and not info.is_in_wait_loop
-            if frame is None or not still_running or self._db.pydb_disposed or _dap_id(blocked) in self._stand_ins:
+            if frame is None or not still_running or self._db.pydb_disposed or dap_id(blocked) in self._stand_ins:
                 return
             stand_in.stands_for = blocked
-            self._stand_ins[_dap_id(blocked)] = stand_in
+            self._stand_ins[dap_id(blocked)] = stand_in
         self.stop_in(frame, CMD_THREAD_SUSPEND)
 
     def end_stand_in(self, thread_id: int) -> bool:
@@ -358,11 +343,6 @@ class Engine:
             self._looks.interrupt(pydevd_constants.get_thread_id(stand_in))
             internal_run_thread(stand_in, set_additional_thread_info)
         return stand_in is not None
-
-    def note_compiled_stop(self) -> None:
-        if not self._has_stopped_in_compiled_code:
-            self._has_stopped_in_compiled_code = True
-            self.channel.event("output", {"category": "console", "output": _IN_COMPILED_CODE})
 
     def describe(self, thread: threading.Thread) -> Json:
         return threads.describe(thread, self._agent.label)
@@ -389,40 +369,3 @@ class _Requests(PyDevJsonCommandProcessor):  # type: ignore[misc]
                 self._engine.after_request(request["command"])
         except Exception as error:  # it would end pydevd's reader, and with it the session
             self._engine.channel.refuse(request, str(error))
-
-
-class _Messages(NetCommandFactoryJson):  # type: ignore[misc]
-    def __init__(self, engine: Engine) -> None:
-        super().__init__()
-        self._engine = engine
-        self.modules_manager.track_module = lambda *_: []  # it fails when two threads stop at once
-
-    def make_thread_created_message(self, thread: threading.Thread) -> Any:
-        if thread.ident in own_threads:
-            return NULL_NET_COMMAND
-        body = {"reason": "started", "threadId": _dap_id(thread), "debugjob": self._engine.describe(thread)}
-        return command_of({"type": "event", "event": "thread", "body": body})
-
-    def make_thread_suspend_message(
-        self, database: Any, thread_id: str, frames: Any, reason: int, text: str, how: str, thread: Any, info: Any
-    ) -> Any:
-        event = (
-            super().make_thread_suspend_message(database, thread_id, frames, reason, text, how, thread, info).as_dict
-        )
-        shown = getattr(thread, "stands_for", thread)
-        if shown is thread:
-            self._engine.end_stand_in(_dap_id(thread))
-        stack = self.make_get_thread_stack_message(database, 0, thread_id, None, None).as_dict["body"]["stackFrames"]
-        details = {**self._engine.describe(shown), "stack": stack, "collectives": threads.collective_count()}
-        if frames is not None and any(compiling.is_dynamos(frame.f_code) for frame in list(frames)[:1]):
-            self._engine.note_compiled_stop()
-        details["isFinal"] = reason == CMD_ADD_EXCEPTION_BREAK
-        if hasattr(thread, "optimizer_step"):
-            event["body"].update(reason="optimizer step", description=f"optimizer step {thread.optimizer_step}")
-        event["body"].update(threadId=_dap_id(shown), debugjob=details)
-        return NetCommand(CMD_THREAD_SUSPEND, 0, event, is_json=True)
-
-    def make_thread_run_message(self, database: Any, thread_id: str, reason: int) -> Any:
-        if hasattr(threading.current_thread(), "stands_for"):
-            return NULL_NET_COMMAND
-        return super().make_thread_run_message(database, thread_id, reason)
