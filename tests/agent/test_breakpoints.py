@@ -114,6 +114,14 @@ COMPILED = """
     def scripted(values):
         return values + 1  # scripted
 
+    def copied(values):
+        return values + 2  # copied
+
+    class Layer(torch.nn.Module):
+        def forward(self, values):
+            return values + 3  # symbolic
+
+    torch.jit.trace(copied, torch.ones(1)), torch.fx.symbolic_trace(torch.nn.Sequential(Layer()))
     weight = torch.nn.Parameter(torch.ones(4))
     optimizer = torch.optim.SGD([weight], lr=0.1)
     update = torch.compile(optimizer.step, backend="eager")
@@ -158,8 +166,9 @@ def test_a_breakpoint_in_compiled_code_makes_it_run_eagerly_while_it_is_set(tmp_
         if first == "inlined":
             stop.dap.output("compiled code, so torch.compile's functions run eagerly while it is set")
         else:  # the block has run compiled, and is yet to be recomputed
-            lines = [stop.job.line(marker) for marker in ("inlined", "checkpointed", "scripted")]
-            inlined, _, scripted = stop.dap.set_breakpoints(stop.job.main, lines)
+            lines = [stop.job.line(marker) for marker in ("inlined", "checkpointed", "scripted", "copied", "symbolic")]
+            inlined, _, scripted, *copies = stop.dap.set_breakpoints(stop.job.main, lines)
+            assert ["nothing stops in the copy" in state["message"] for state in copies] == [True, True]
             assert inlined["message"].endswith("run eagerly while it is set, from the next optimizer step.")
             assert (scripted["verified"], "TorchScript" in scripted["message"]) == (False, True)
             stop.run_to("inlined")

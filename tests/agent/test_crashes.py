@@ -26,6 +26,8 @@ CRASHES = {
     "raise SystemExit": ("try: train()\nexcept BaseException as error: raise SystemExit(f'{error}') from None", 1),
     "os._exit": ("try: train()\nexcept: os._exit(4)", 4),
     "named, with a traceback": ("try: train()\nexcept ArithmeticError:\n    logging.exception('')\n    exit(5)", 5),
+    "through a helper": ("def fail(error): sys.exit(7)\ntry: train()\nexcept Exception as error: fail(error)", 7),
+    "an excepthook": ("sys.excepthook = lambda *error: os._exit(8)\ntrain()", 8),
     "in a finally": ("try: train()\nfinally: sys.exit(6)", 6),
 }
 NO_CRASHES = {
@@ -34,6 +36,12 @@ NO_CRASHES = {
     "afterwards": ("try: train()\nexcept Exception: pass\nsys.exit(3)", 3),
     "the exit is caught": ("with contextlib.suppress(SystemExit):\n    try: train()\n    except: sys.exit(1)", 0),
     "argparse": ("p = argparse.ArgumentParser()\np.add_argument('n', type=int)\np.parse_args(['x'])", 2),
+    "a fallback": ("def on_cpu(): sys.exit(3)\ntry: train()\nexcept Exception: on_cpu()", 3),
+    "a signal": (
+        "import signal\nsignal.signal(15, lambda *_: sys.exit(143))\n"
+        "try: train()\nexcept Exception as error: print(error), signal.raise_signal(15)",
+        143,
+    ),
     "interrupted": ("try: raise KeyboardInterrupt\nexcept: sys.exit(9)", 9),
 }
 
@@ -78,6 +86,8 @@ def test_leaving_keeps_the_hold_and_only_continue_ends_it(run, python, is_attach
             thread = attach_at_the_raise(job, dap)
             with pytest.raises(DapError, match="there is no next line"):
                 dap.request("next", threadId=thread)
+            with pytest.raises(DapError, match="rank 0: held at a crash"):
+                dap.evaluate("@tostep", thread)
             getattr(dap, leave)()
         job.expect("holding the frames", 2 + (leave == "drop") - is_attached_first)
     assert "-> return 1 / samples" in debugjob("debug", "--local", "job", input="quit").stdout

@@ -98,6 +98,8 @@ DIFFERENT = {
     "state[0]['exp_avg']": optimizer,
     "['state'][0]['exp_avg']": lambda rank: optimizer(rank).state_dict(),
     "1.running_mean": lambda rank: model(rank, lambda layers: layers[1].running_mean.add_(1)),
+    "1.eps": lambda rank: model(rank, lambda layers: setattr(layers[1], "eps", 0.1)),
+    "0.__class__": lambda rank: torch.nn.Sequential(torch.nn.Tanh() if rank else torch.nn.Sigmoid()),
     "1.training": lambda rank: model(rank, lambda layers: layers[1].eval()),
     "['1.bias']": lambda rank: model(rank, lambda layers: layers[1].bias.data.add_(1e-9)).state_dict(),
     "[1000]": lambda rank: marked(rank).tolist(),
@@ -144,6 +146,11 @@ def test_different_values_are_told_apart_and_equal_ones_are_not(name):
     assert "not compared" not in "".join(lines)
 
 
+class Wrapping(torch.optim.Optimizer):
+    def __init__(self, rank):
+        self.optimizer, self.rank = optimizer(0), rank
+
+
 def used_path():
     path = pathlib.Path("a/b")
     hash(path), str(path)  # which fills its caches
@@ -160,6 +167,7 @@ def used_path():
         (float("nan"), float("nan")),
         (torch.arange(6).view(2, 3).t(), torch.arange(6).view(2, 3).t().contiguous()),
         (torch.ones(3, requires_grad=True) * 1, torch.ones(3)),
+        (Wrapping(0), Wrapping(1)),
         (used_path(), pathlib.Path("a/b")),
         ([marked(0)] * 2, [marked(0), marked(0)]),
     ],

@@ -16,6 +16,8 @@ EXPRESSIONS = [
     "torch.manual_seed(5), random.seed(5)",
     "@all torch.nn.functional.dropout(hidden * hidden)",
     "x = torch.rand(3) * hidden.sum()",
+    "loader.dataset.transforms[0].random()",
+    "breakpoint()",
     "freed.sum()",
     "part.tolist()",
     "shrunk.numpy()",

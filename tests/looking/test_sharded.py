@@ -28,7 +28,11 @@ CELLS = "grad.data.to_local()[0, 0], weight.data.to_local()[0, 0]"
 POISON = f"@3 kept = [cell.item() for cell in ({CELLS})]; {CELLS} = 1e400, 5"
 CURE = f"@3 {CELLS} = kept"
 QUESTIONS = {
+    "in a pass": ["list(self.state_dict())", "self(inputs)", "@all self(inputs)", "self.reshard()"],
     "forward done": [
+        "model[0].unshard()",
+        "sliced.state_dict()",
+        "len(model.state_dict())",
         *ON_ONE_RANK,
         *REFUSED,
         "@all freed",
@@ -52,7 +56,7 @@ QUESTIONS = {
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     seen = {}
-    with stopped(tmp_path_factory.mktemp("sharded"), "sharded.py", ranks=4, marker="forward done") as stop:
+    with stopped(tmp_path_factory.mktemp("sharded"), "sharded.py", ranks=4, marker="in a pass") as stop:
         for marker, questions in QUESTIONS.items():
             if seen:
                 stop.run_to(marker)
@@ -135,3 +139,10 @@ def test_the_first_fsdps_parameters_read_as_shards_too(seen):
         assert seen[f"list({name}.parameters())"].startswith(form)
     assert seen["@all sliced"].startswith("0-3: ")
     assert [row.split()[2:] for row in seen["@norms sliced"].split("\n")[1:]] == [[f"{28**0.5:.4g}"], ["2"]]
+
+
+def test_fsdps_own_state_is_left_as_the_program_needs_it(seen):
+    assert seen["list(self.state_dict())"] == "['weight', 'bias']"
+    assert "only between two of the program's passes" in seen["@all self(inputs)"]
+    for expression in ("self(inputs)", "model[0].unshard()", "sliced.state_dict()"):
+        assert seen[expression].endswith(f"@all {expression}")

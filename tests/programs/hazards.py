@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import random
 import threading
+import types
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ random.seed(0)
 np.random.seed(0)
 private, noise = np.random.default_rng(0), torch.Generator().manual_seed(0)
 first, second = torch.nn.Linear(4, 8), torch.nn.Linear(8, 1)
+loader = types.SimpleNamespace(dataset=types.SimpleNamespace(transforms=[random.Random(1)]))
 local, lock = threading.local(), threading.Lock()
 local.name = "mine"
 
@@ -92,4 +94,12 @@ with lock:
     loss.backward()  # before backward
 draws = random.random(), np.random.rand(), private.random(), torch.rand(1).item(), torch.rand(1, generator=noise).item()
 gradients = first.weight.grad.sum().item(), second.weight.grad.sum().item()
-print("RESULT", gradients, draws, Counting.calls, EAGER.reads, "frozen" in vars(EAGER))
+print(
+    "RESULT",
+    gradients,
+    draws,
+    loader.dataset.transforms[0].random(),
+    Counting.calls,
+    EAGER.reads,
+    "frozen" in vars(EAGER),
+)

@@ -13,7 +13,7 @@ from torch.distributed.tensor import init_device_mesh
 class Layer(torch.nn.Linear):
     def forward(self, inputs):
         self.seen = [self.weight]
-        return super().forward(inputs)
+        return super().forward(inputs)  # in a pass
 
 
 class Metric:

@@ -39,7 +39,7 @@ def _holding_errors(run: Callable[[], None]) -> Callable[[], None]:
         try:
             run()
         except SystemExit as ending:  # mp.spawn catches the error, saves its text for the parent, and exits
-            hold_if_crash(ending.code, ending.__context__)
+            hold_if_crash(ending, ending.code)
             raise
         except Exception as error:
             from .crashes.postmortem import on_uncaught

@@ -20,7 +20,7 @@ from typing import Any
 
 from ..wire import environment
 from . import process, steps
-from .support import AGENT_DIR
+from .support import AGENT_DIR, survives_errors
 
 _EVAL_FRAME = "torch._dynamo.eval_frame"
 _CodeKey = tuple[str, int, str]
@@ -51,6 +51,7 @@ class _State:
     def __init__(self) -> None:
         self.traced: dict[_CodeKey, CodeType] = {}
         self.scripted: list[CodeType] = []  # by TorchScript, which cannot be made to run eagerly
+        self.recorded: list[CodeType] = []  # by torch.jit.trace or torch.fx, whose copies do not run it
         self.wanted = self.in_force = Places()
         self.is_eager = self.has_been_eager = False
         self.eager_threads: list[int] = []
@@ -73,6 +74,10 @@ def is_dynamos(code: CodeType) -> bool:
 
 def is_scripted(places: Places) -> bool:
     return any(map(places.are_in, _state.scripted))
+
+
+def is_recorded(places: Places) -> bool:
+    return any(map(places.are_in, _state.recorded))
 
 
 def can_run_eagerly() -> bool:
@@ -209,3 +214,32 @@ def patch_torchscript(frontend: Any) -> None:
         return build(context, *arguments, **options)
 
     frontend.build_def = build_noting
+
+
+@survives_errors
+def _note_recorded(traced: Any) -> None:
+    functions = [type(layer).forward for layer in traced.modules()] if hasattr(traced, "modules") else [traced]
+    _state.recorded += {function.__code__ for function in functions if hasattr(function, "__code__")}
+    _state.on_news()
+
+
+def _note_first_argument(module: Any, name: str) -> None:
+    record = getattr(module, name, None)
+    if record is None:
+        return
+
+    @functools.wraps(record)
+    def record_noting(*arguments: Any, **options: Any) -> Any:
+        result = record(*arguments, **options)
+        _note_recorded(arguments[0] if arguments else options.get("root"))
+        return result
+
+    setattr(module, name, record_noting)
+
+
+def patch_jit_trace(module: Any) -> None:
+    _note_first_argument(module, "_trace_impl")
+
+
+def patch_fx_trace(module: Any) -> None:
+    _note_first_argument(module, "symbolic_trace")

@@ -26,6 +26,8 @@ _PATCHES = {
     "torch._dynamo.eval_frame": "compiling.patch_entry",
     "torch._dynamo.symbolic_convert": "compiling.patch_tracing",
     "torch._dynamo.convert_frame": "compiling.patch_conversion",
+    "torch.jit._trace": "compiling.patch_jit_trace",
+    "torch.fx._symbolic_trace": "compiling.patch_fx_trace",
     "torch.jit.frontend": "compiling.patch_torchscript",
 }
 _CRASH_PATCHES = {

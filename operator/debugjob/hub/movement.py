@@ -74,8 +74,8 @@ class Movement:
         return [*together.values(), *others]
 
     def continue_from(self, stops: dict[Thread, Stop]) -> None:
-        """But for held crashes, which only the user's own `continue` ends."""
-        movers = [thread for thread, stop in stops.items() if thread.stop is stop and not stop.is_final]
+        """Those of them that are still there."""
+        movers = [thread for thread, stop in stops.items() if thread.stop is stop]
         for mover in movers:
             self._send("continue", mover)
         for mover in movers:

@@ -2,24 +2,45 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import os
 import sys
 
-from ..support import survives_errors
+from ..support import own_threads, survives_errors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
 
 @survives_errors
-def hold_if_crash(code: object, error: BaseException | None) -> None:
-    if code not in (0, None) and isinstance(error, Exception):
-        from . import fates, postmortem
+def hold_if_crash(ending: SystemExit, code: object) -> None:
+    if code not in (0, None) and isinstance(ending.__context__, Exception):
+        import traceback
 
-        if fates.is_crash(error):
-            postmortem.on_uncaught(error, None)
+        _judge(ending.__context__, [frame for frame, _ in traceback.walk_tb(ending.__traceback__)])
+
+
+@survives_errors
+def _hold_before_hard_exit(caller: FrameType) -> None:
+    error = sys.exc_info()[1]
+    if isinstance(error, Exception):
+        import traceback
+
+        _judge(error, [frame for frame, _ in traceback.walk_stack(caller)][::-1])
+    elif hasattr(sys, "last_value"):  # from the program's own excepthook
+        from . import postmortem
+
+        postmortem.on_shutdown()
+
+
+def _judge(error: Exception, exiting: list[FrameType]) -> None:
+    from . import fates, postmortem
+
+    if fates.is_crash(error, exiting):
+        postmortem.on_uncaught(error, None)
 
 
 def watch_exits() -> None:
@@ -27,7 +48,9 @@ def watch_exits() -> None:
     leave = os._exit
 
     def _exit(status: int) -> Any:
-        hold_if_crash(status, sys.exc_info()[1])
+        caller = sys._getframe().f_back
+        if status and caller and _thread.get_ident() not in own_threads:
+            _hold_before_hard_exit(caller)
         leave(status)
 
     _exit.__module__, _exit.__qualname__ = "os", "_exit"  # so that it can be pickled
@@ -41,7 +64,7 @@ def _watch_system_exit() -> None:
 
     def code(ending: SystemExit) -> object:
         if sys._getframe().f_back is None:
-            hold_if_crash(field.__get__(ending), ending.__context__)
+            hold_if_crash(ending, field.__get__(ending))
         return field.__get__(ending)
 
     attributes["code"] = property(code, field.__set__, field.__delete__)

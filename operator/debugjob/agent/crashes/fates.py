@@ -7,6 +7,8 @@ import enum
 import functools
 import linecache
 import re
+import signal
+import traceback
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -109,20 +111,32 @@ def _exits_as_crash(catcher: Any) -> bool:
     return bool(call and call.args and ast.unparse(call.args[0]) not in ("0", "None") and _treats_as_crash(catcher))
 
 
-def is_crash(error: BaseException | None) -> bool:
-    """Of the error that was in hand when the program asked to exit with a failure."""
+def _is_in_signal_handler(frames: list[FrameType]) -> bool:
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    return any(frame.f_code is code for frame in frames for code in codes)
+
+
+def _hands_the_error_on(catcher: Any) -> bool:
+    is_named = any(isinstance(node, ast.Name) and node.id == catcher.name for node in ast.walk(catcher))
+    return is_named or bool(_PRINTS_A_TRACEBACK.search(ast.unparse(catcher)))
+
+
+def is_crash(error: BaseException | None, exiting: list[FrameType]) -> bool:
+    """Of the error that was in hand when the program asked to exit with a failure, from the last of those frames."""
     top = error.__traceback__ if isinstance(error, Exception) else None
-    if error is None or top is None:
+    if error is None or top is None or _is_in_signal_handler(exiting):
         return False
-    frames, entry = [], top
-    while entry is not None:
-        frames.append(entry.tb_frame)
-        entry = entry.tb_next  # type: ignore[assignment]
+    frames = [frame for frame, _ in traceback.walk_tb(top)]
     is_spawned = top.tb_frame.f_globals.get("__name__") == "torch.multiprocessing.spawn"
     if not is_spawned and not any(map(is_users, frames)):  # a library's own, such as a bad command line
         return False
     catcher = next((found for found in _catchers(error, top.tb_frame, top.tb_lineno) if not _raises(found)), None)
-    return catcher is None or _treats_as_crash(catcher)
+    if catcher is None:
+        return True
+    # A handler may run a whole fallback, whose exit has nothing to do with the error.
+    below = exiting[exiting.index(top.tb_frame) + 1 :] if top.tb_frame in exiting else []
+    return _treats_as_crash(catcher) and (not any(map(is_users, below)) or _hands_the_error_on(catcher))
 
 
 def fate_of(error: BaseException) -> Fate:

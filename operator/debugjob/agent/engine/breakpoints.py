@@ -29,6 +29,7 @@ _NOT_LOADED = "The job has not loaded this file so far."
 _LIBRARY = 'It is in a library, where only "justMyCode": false or debug --all-code stops.'
 _EAGER = "It is in compiled code, so torch.compile's functions run eagerly while it is set"
 _NEVER_EAGER = "It is in compiled code, which this version of torch cannot run eagerly; set TORCH_COMPILE_DISABLE=1."
+_RECORDED = "torch.jit.trace or torch.fx has copied this function, and nothing stops in the copy."
 _SCRIPTED = "It is in a TorchScript function, where nothing can stop; set PYTORCH_JIT=0."
 
 
@@ -63,6 +64,8 @@ class _Breakpoint:
             state["line"] = line
             if line != self.asked_line:
                 notes.append(f"Line {self.asked_line} has no code, so it has moved to line {line}.")
+        if compiling.is_recorded(self.places):
+            notes.append(_RECORDED)
         if is_compiled:
             notes.append(_EAGER + (", from the next optimizer step." if compiling.is_waiting_for_a_step() else "."))
         state.update(verified=not self.pending, message=" ".join(filter(None, notes)))

@@ -31,6 +31,7 @@ from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 from .. import compiling, steps, threads
 from ..crashes import postmortem
 from ..evidence.activity import is_users
+from ..looking import purpose
 from ..support import AGENT_DIR, call_on_main_thread
 from . import leftovers, presentation, shortcut
 from .breakpoints import Breakpoints
@@ -219,6 +220,8 @@ class Engine:
 
     def stop_in(self, frame: FrameType, reason: int = CMD_SET_BREAK) -> None:
         """Stop this thread now, showing `frame`. Returns when the client moves on."""
+        if purpose.current():  # an expression has come to a breakpoint() or an optimizer step
+            return
         thread = this_thread()
         if reason == CMD_SET_BREAK:
             self.enter_foreign_thread(thread.name)

@@ -107,6 +107,24 @@ def _enter_fsdp2(run: Run, state: Any) -> None:
             run.afterwards.callback(group.reshard)
 
 
+def _fsdp2_reshard(run: Run, original: Any, group: Any) -> None:
+    """As `state_dict` does. The program's own pass still needs what it has gathered."""
+    if run.is_in_fsdp:
+        original(group)
+
+
+def _fsdp2_unshard(run: Run, original: Any, group: Any, *arguments: Any, **options: Any) -> Any:
+    if group.is_sharded and not run.is_in_fsdp:
+        require_everyone(run.purpose, "gathering FSDP's weights")
+        run.afterwards.callback(group.reshard)
+    return original(group, *arguments, **options)
+
+
+def _fsdp_state_dict(run: Run, original: Any, *arguments: Any, **options: Any) -> Any:
+    require_everyone(run.purpose, "FSDP's state_dict")
+    return original(*arguments, **options)
+
+
 def _backward(run: Run, original: Any, outputs: Any, gradients: Any, retain: bool, *rest: Any, **options: Any) -> Any:
     reducing = [_FSDP, _FSDP2_GROUP] + ([_DDP] if options.get("accumulate_grad") else [])
     if any(map(_instances, reducing)):
@@ -127,6 +145,9 @@ _GATES: list[tuple[str, str, Gate]] = [
     (_DDP, "forward", _ddp_forward),
     (_FSDP, "forward", _fsdp_forward),
     ("torch.distributed.fsdp._fully_shard._fsdp_state:FSDPState", "_pre_forward", _fsdp2_method),
+    (_FSDP2_GROUP, "_to_sharded", _fsdp2_reshard),
+    (_FSDP2_GROUP, "unshard", _fsdp2_unshard),
+    ("torch.distributed.fsdp._state_dict_utils", "_common_pre_state_dict_hook", _fsdp_state_dict),
     ("torch.nn:Module", "__call__", _call_module),
     ("torch.autograd", "_engine_run_backward", _backward),
 ]

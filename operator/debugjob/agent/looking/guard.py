@@ -24,7 +24,7 @@ def ready() -> contextlib.AbstractContextManager[None]:
 
 
 def run(call: Callable[[], Result], purpose: Purpose) -> Result:
-    this = Run(purpose, Generators(purpose.frame))
+    this = Run(purpose, Generators(purpose.frame, purpose.expression))
     with contextlib.ExitStack() as stack:
         stack.callback(this.generators.restore)
         if torch := loaded_torch():

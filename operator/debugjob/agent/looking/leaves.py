@@ -101,21 +101,36 @@ def _atom(value: Any) -> str | None:
 
 
 def _module_parts(module: Any) -> Parts:
-    """Its parameters, its buffers and which of its layers are in training mode."""
+    """Its parameters and buffers, then each layer's type and plain settings, such as `training`."""
     for prefix, layer in module.named_modules():
         for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
             if tensor is not None:
                 yield f".{prefix}.{name}" if prefix else f".{name}", tensor
     for prefix, layer in module.named_modules():
-        yield f".{prefix}.training" if prefix else ".training", layer.training
+        for name, setting in _settings(layer).items():
+            yield f".{prefix}.{name}" if prefix else f".{name}", setting
+
+
+def _settings(layer: Any) -> dict[str, Any]:
+    def is_plain(value: Any) -> bool:
+        return type(value) in SCALARS or (type(value) is tuple and all(type(item) in SCALARS for item in value))
+
+    # These name their own rank and device.
+    is_wrapper = type(layer).__name__ in ("DistributedDataParallel", "FullyShardedDataParallel")
+    public = {name: value for name, value in own_variables(layer).items() if not name.startswith("_")}
+    plain = {name: value for name, value in public.items() if is_plain(value) and not is_wrapper}
+    return {"__class__": type(layer).__name__, **plain}
 
 
 def _optimizer_parts(optimizer: Any) -> Parts:
     """As its state_dict names them. That itself runs hooks, and in some optimizers collectives."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     state = {index: optimizer.state[each] for index, each in enumerate(parameters) if each in optimizer.state}
-    others = {name: item for name, item in own_variables(optimizer).items() if _is_optimizer(item)}
-    return [(".state", state), (".param_groups", optimizer.param_groups), *_dotted(others)]
+    return [(".state", state), (".param_groups", optimizer.param_groups), *_inner_optimizers(optimizer)]
+
+
+def _inner_optimizers(optimizer: Any) -> list[tuple[str, Any]]:
+    return _dotted({name: item for name, item in own_variables(optimizer).items() if _is_optimizer(item)})
 
 
 def _is_optimizer(value: object) -> bool:
@@ -196,6 +211,8 @@ class _Walk:
             return _module_parts(value)
         if _is_optimizer(value) and "state" in own_variables(value):
             return _optimizer_parts(value)
+        if _is_optimizer(value) and (inner := _inner_optimizers(value)):  # a framework's wrapper
+            return inner
         if (state := randomness.state_of(value)) is not None:
             return [(".<state>", repr(state) if isinstance(state, tuple) else state)]
         if is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series"):  # they hold caches

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import random
+import re
 import sys
-from types import FrameType
+from collections.abc import Iterable
+from types import FrameType, ModuleType
 from typing import Any
 
 from .attributes import own_variables
 from .torch_state import is_instance, loaded_torch, reading
+
+_MOST_SEARCHED, _MOST_ITEMS = 5000, 100
 
 
 def state_of(value: Any) -> Any:
@@ -44,17 +49,36 @@ def _global_generators() -> list[Any]:
     return found
 
 
-def _near(frame: FrameType) -> list[Any]:
-    variables = frame.f_locals
-    return [*frame.f_globals.values(), *variables.values(), *own_variables(variables.get("self")).values()]
+def _near(frame: FrameType, expression: str) -> list[Any]:
+    variables = {**frame.f_globals, **frame.f_locals}
+    reached = [variables[name] for name in set(re.findall(r"\w+", expression)) if name in variables]
+    seen = set(map(id, reached))
+    for value in reached:  # such as a loader, its dataset, and that one's transforms
+        if len(reached) > _MOST_SEARCHED:
+            break
+        inner = [item for item in _contents(value) if id(item) not in seen]
+        seen.update(map(id, inner))
+        reached += inner
+    return [*variables.values(), *own_variables(variables.get("self")).values(), *reached]
+
+
+def _contents(value: Any) -> list[Any]:
+    kind = type(value)
+    if issubclass(kind, (type, ModuleType)):
+        return []
+    if issubclass(kind, dict):
+        items: Iterable[Any] = dict.values(value)
+    else:
+        items = value if kind in (list, tuple) else own_variables(value).values()
+    return [item for item in itertools.islice(items, _MOST_ITEMS) if type(item) not in (int, float, str, bool)]
 
 
 class Generators:
-    """The global ones, those that a frame or its `self` names, and any that torch is later seen to draw from."""
+    """The global ones, those near a frame or an expression, and any that torch is later seen to draw from."""
 
-    def __init__(self, frame: FrameType | None) -> None:
+    def __init__(self, frame: FrameType | None, expression: str) -> None:
         self._states: dict[int, tuple[Any, Any]] = {}
-        for value in _global_generators() + (_near(frame) if frame else []):
+        for value in _global_generators() + (_near(frame, expression) if frame else []):
             self.remember(value)
 
     def remember(self, value: Any) -> None:
