@@ -1,6 +1,8 @@
 """Debugging jobs on a real cluster."""
 
+import os
 import re
+import subprocess
 
 import pytest
 import yaml
@@ -255,3 +257,19 @@ def test_any_uid_a_read_only_root_and_the_images_own_path(namespace, tmp_path):
         thread = dap.attach().stopped_threads(2)[0]
         assert dap.evaluate("@all os.getuid(), sitecustomize.OWN", thread) == "0-1: (1000123, 1)"
     namespace.await_status(phase="Succeeded")
+
+
+def test_the_terminal_follows_a_new_attempt(namespace, tmp_path):
+    document = cluster_job("loop.py")
+    line = line_of(checkout(tmp_path, document), "work")
+    namespace.apply(document)
+    namespace.await_status(running=1)
+    with Running([*DEBUGJOB, "debug", "-n", namespace.name, "job"], stdin=subprocess.PIPE, cwd=tmp_path) as terminal:
+        with terminal.process.stdin as keyboard:
+            os.write(keyboard.fileno(), f"b main.py:{line}\nc\n".encode())
+            terminal.expect("-> doubled")
+            namespace.kubectl("delete", "pod", "job-rank-0")
+            terminal.expect(r"stopped process has ended(?s:.*)stopped: breakpoint")
+            keyboard.write(b"n\n")
+        assert terminal.finish() == 0
+        assert terminal.output.endswith("# work returns\n")
