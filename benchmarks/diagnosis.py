@@ -1,41 +1,92 @@
 """How fast `why` and `stacks` answer. `stacks` needs the test cluster."""
 
+import asyncio
+import json
+import multiprocessing
+import resource
 import statistics
 import sys
 
-from debugjob.diagnose.collecting import cycle_collector_paused
 from debugjob.diagnose.judging import judge
-from debugjob.diagnose.tree import lines, merge
+from debugjob.diagnose.render.tree import lines, merge
+from debugjob.hub.client import View
+from debugjob.hub.port import Port
+from debugjob.targets.asking import cycle_collector_paused
+from debugjob.targets.runs import Run
+from debugjob.wire.records import to_wire
+from tests.diagnosis.corpus import CASES, load
 from tests.support.cluster import PLAIN_IMAGE, TESTCLUSTER, cluster_job, shell
 from tests.support.commands import ROOT, debugjob, wait_until
 from tests.support.jobs import LocalRun, write_job
-from tests.support.simulated import evidence_of, skipped_collective
+from tests.support.simulated import odd_call, running, snapshot_of
 
 from .measuring import namespace, scratch, seconds, table
 
 
-def median(work):
-    return statistics.median(seconds(work) for _ in range(3))
+def time_commands(title):
+    def median(name):
+        return statistics.median(seconds(lambda: debugjob(name, "--local", "job")) for _ in range(7))
+
+    table([title, "s"], [[name, f"{median(name):.2f}"] for name in ("why", "status")])
 
 
 def why(directory):
-    with LocalRun(write_job(directory, (ROOT / "tests/faults/periodic_save.py").read_text(), ranks=4)) as job:
-        wait_until(lambda: job.why()["verdict"] == "stuck")
-        rows = [
-            [name, f"{median(lambda name=name: debugjob(name, '--local', 'job')):.2f}"] for name in ("why", "status")
-        ]
-    table(["4 stuck ranks", "s"], rows)
+    program = (ROOT / "tests/faults/sharded_ddp.py").read_text().replace("98", "130")  # uneven among four too
+    with LocalRun(write_job(directory, program, ranks=4)) as job:
+        wait_until(lambda: "conditions" in job.status(), "a stall of a minute", 180)
+        assert job.why()["kind"] == "uneven-batches"
+        time_commands("4 ranks, stuck for a minute")
+
+
+def _reports(size):
+    """Of a real hang, with one rank's repeated."""
+    usual, _, odd = (to_wire(pod.report) for pod in load(CASES["sharded_ddp"]).pods)
+    for rank in range(size):
+        report = json.loads(json.dumps(odd if rank == 7 else usual))
+        report["processes"][0] |= {"rank": rank, "worldSize": size}
+        report["histories"][0] |= {"rank": rank, "stillSeconds": 60}
+        yield report
+
+
+async def _serve_reports(size, ports):
+    def services(report):
+        async def evidence(arguments):
+            await asyncio.sleep(0.1)  # as an agent's glance takes
+            return report
+
+        return {"debugjob/evidence": evidence}
+
+    own = [Port(f"rank {rank}", View(), None, services(report)) for rank, report in enumerate(_reports(size))]
+    servers = [await port.listen(0, this_user_only=False) for port in own]
+    ports.put([server.sockets[0].getsockname()[1] for server in servers])
+    await asyncio.Event().wait()
+
+
+def scale(directory, size=1024):
+    """Simulated sidecars: the real port on real sockets, in one process, with saved answers."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    ports = multiprocessing.Queue()
+    sidecars = multiprocessing.Process(target=lambda: asyncio.run(_serve_reports(size, ports)), daemon=True)
+    sidecars.start()
+    snapshot = snapshot_of([{"state": "Running", "endpoint": f"127.0.0.1:{port}"} for port in ports.get()])
+    run, lock = Run.create("job")
+    with lock:
+        run.write(snapshot.job, snapshot.status)
+        answer = json.loads(debugjob("why", "--local", "job", "-o", "json").stdout)
+        assert ([culprit["rank"] for culprit in answer["culprits"]], answer["gaps"]) == ([7], [])
+        time_commands(f"{size} simulated sidecars")
+    sidecars.kill()
 
 
 def analysis(directory):
     @cycle_collector_paused()  # as in the commands
-    def analyse(answers):
-        evidence = evidence_of(answers, per_pod=8)
-        assert [culprit.rank for culprit in judge(evidence).culprits] == [7]
+    def analyse(evidence):
+        assert [culprit.rank for culprit in judge(evidence).lead.culprits] == [7]
         list(lines(merge(evidence)))
 
-    answers = {size: skipped_collective(size, 7) for size in (409, 4096)}
-    rounds = [[seconds(lambda size=size: analyse(answers[size])) for size in answers] for _ in range(15)]
+    jobs = [running(*odd_call(size, 7), per_pod=8) for size in (409, 4096)]
+    rounds = [[seconds(lambda job=job: analyse(job)) for job in jobs] for _ in range(15)]
     small, large = map(statistics.median, zip(*rounds, strict=True))
     table(["409 ranks, s", "4,096 ranks, s", "ratio"], [[f"{small:.3f}", f"{large:.3f}", f"{large / small:.1f}"]])
 
@@ -67,6 +118,6 @@ def stacks(directory, ranks=64):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("why", "analysis", "stacks"):
+    for part in sys.argv[1:] or ("why", "scale", "analysis", "stacks"):
         with scratch() as root:
             globals()[part](root)

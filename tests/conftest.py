@@ -18,7 +18,7 @@ hypothesis.settings.load_profile("seeded")
 PYTHONS = [sys.executable, *filter(None, os.environ.get("DEBUGJOB_TEST_PYTHONS", "").split(os.pathsep))]
 
 
-SUITES = ("cluster", "long")
+SUITES = ("cluster", "long", "gpu")
 
 
 def pytest_addoption(parser):
@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_terminal_summary(terminalreporter, config):
     if not any(map(config.getoption, SUITES)):
         terminalreporter.write_line("The cluster tests were left out. To run them, as root: scripts/test --cluster")
-        terminalreporter.write_line("So were the long ones: scripts/test --long")
+        terminalreporter.write_line("So were the long ones, and those for a GPU: scripts/test --long, or --gpu")
 
 
 @functools.cache

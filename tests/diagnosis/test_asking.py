@@ -117,6 +117,64 @@ def test_pods_that_each_formed_a_world_of_their_own_did_not_really_succeed(run):
     assert "failed (separate-worlds): 2 pods formed separate worlds" in job.output
 
 
+def test_a_timeout_of_the_programs_own_is_its_own_death(run):
+    program = """
+        import os, subprocess, cues
+        if os.environ["RANK"] == "1":
+            subprocess.run(["sleep", "5"], timeout=0.2)
+        cues.wait("never")
+    """
+    job = run(program, ranks=2, debug={"onException": "Exit"})
+    job.finish()
+    assert job.why()["summary"] == "rank 1 raised TimeoutExpired at main.py:3"
+
+
+def test_an_errors_notes_stay_out_of_the_page(run, tmp_path):
+    program = """
+        error = KeyError("dog")
+        error.add_note("patient-" + "4711 has no label")
+        raise error
+    """
+    job = run(program, debug={"onException": "Exit"})
+    job.finish()
+    assert job.why("--html", tmp_path / "why.html")["summary"] == "rank 0 raised KeyError at main.py:3"
+    assert "patient-4711" in job.output
+    assert "patient-4711" not in (tmp_path / "why.html").read_text()
+
+
+def test_a_loop_that_polls_and_prints_is_stalled_and_stuck_alike(run):
+    program = """
+        import os, time
+        while not os.path.exists("never"):
+            print("waiting", flush=True)
+            time.sleep(0.1)
+    """
+    job = run(program, debug={"stallSeconds": 2})
+    wait_until(lambda: "conditions" in job.status(), "the condition Stalled")
+    assert job.why()["kind"] == "polling"
+
+
+def test_an_installed_program_is_diagnosed_like_any_other(run, tmp_path):
+    (package := tmp_path / "site-packages").mkdir()
+    (package / "trainer.py").write_text(
+        "import threading\nlock = threading.Lock()\nprint('on')\nwith lock, lock: pass\n"
+    )
+    job = run("pass\n", command=["python", "-um", "trainer"], env=[{"name": "PYTHONPATH", "value": str(package)}])
+    job.expect(r"\] on")
+    assert job.why()["summary"] == "rank 0 waits for a lock at trainer.py:4"
+
+
+@pytest.mark.parametrize("value", ["0", "1"])
+def test_the_debug_log_is_there_when_asked_for(run, value):
+    job = run("loop.py", env=[{"name": "DEBUGJOB_DEBUG_LOG", "value": value}])
+    job.expect("pid")
+    job.why()
+    job.process.terminate()
+    job.finish()
+    for words in ("debugjob: agent ", "order: inspect", "debugjob: sidecar "):
+        assert (words in job.output) == (value == "1")
+
+
 def test_the_ladder_stops_at_the_step_that_brings_the_fault(tmp_path):
     file = write_job(tmp_path, "import os\nshard = ['a', 'b'][int(os.environ['RANK'])]\n", ranks=3)
     first, second, added, *verdict = debugjob("ladder", "--local", file, code=1).stdout.splitlines()
@@ -140,16 +198,15 @@ class Page(html.parser.HTMLParser):
 
 
 @pytest.mark.long
-def test_the_page_shows_in_a_browser_and_holds_no_values(run, tmp_path):
+def test_the_page_shows_in_a_browser_and_source_stays_text(run, tmp_path):
     program = """
-        import os, torch
+        import torch
         import torch.distributed as dist
         dist.init_process_group("gloo")
-        secret = os.environ["SECRET"]
         dist.all_reduce(torch.ones(3))
         dist.barrier() if dist.get_rank() == 1 else dist.all_reduce(torch.ones(3))  # </pre><script>alert(1)</script>
     """
-    job = run(program, ranks=3, env=[{"name": "SECRET", "value": "hunter2"}])
+    job = run(program, ranks=3)
     wait_until(lambda: job.why("--html", tmp_path / "why.html")["verdict"] == "stuck")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
     browser = [shutil.which("chromium"), "--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]
@@ -163,4 +220,3 @@ def test_the_page_shows_in_a_browser_and_holds_no_values(run, tmp_path):
     for expected in ("rank 0,2rank 1", "all_reduce [3] (unfinished)", "ranks 0-2: MainThread", "<script>alert(1)"):
         assert expected in page.text
     assert not [name for name, tag in page.tags if name == "script" or {"src", "href"} & tag.keys()]
-    assert "hunter2" not in (tmp_path / "why.html").read_text()

@@ -1,32 +1,31 @@
-"""`debugjob why`, asked again and again from a job's start, on programs with a known fault or none."""
+"""Labelled programs, live. corpus.py runs them all, and test_saved.py judges the evidence of each."""
 
 import pytest
-import yaml
 
-from tests.support.commands import ROOT, wait_until
+from debugjob.diagnose.judging import judge
+from debugjob.diagnose.render import text
+from tests.diagnosis.corpus import CASES, start, watch
+from tests.diagnosis.nccl_pause import outlast_the_timeout_at_a_breakpoint
 
-FAULTS = ROOT / "tests/faults"
-LABELS = yaml.safe_load((FAULTS / "labels.yaml").read_text())
 pytestmark = pytest.mark.long
 
+# One for each way of getting evidence.
+LIVE = """
+    cached_dataset class_weights early_stopping heavy_augmentation long_evaluation masked_regression native_decoder
+    null_pointer port_by_rank regional_average rpc_model_store sharded_ddp site_rounds volume_segmenter
+    barrier_in_finally resumed_alone caption_model
+    nccl/shape_mismatch nccl/lazy_init nccl/recv_never_sent nccl/slow_gpu nccl/endless_kernel nccl/watchdog_abort
+    nccl/early_exit nccl/exception_then_hang
+"""
 
-@pytest.mark.parametrize("name", LABELS)
-def test_the_first_alarm_names_the_rank_and_the_line(run, name):
-    label, source = LABELS[name], (FAULTS / f"{name}.py").read_text()
-    job = run(source, ranks=label.get("size", 3), debug={"onException": "Exit"})
-    seen = []
 
-    def final_answer():
-        seen.append(answer := job.why())
-        is_expected = label["verdict"] == "slow" and answer["kind"] == "straggler"
-        return is_expected or answer["verdict"] in ("stuck", "failed") or answer["kind"] == "succeeded"
+@pytest.mark.parametrize("name", LIVE.split())
+def test_the_first_alarm_names_the_rank_the_kind_and_the_line(name, tmp_path):
+    case = CASES[name]
+    with start(case, tmp_path) as job:
+        diagnosis = judge(watch(case, job))
+    assert set(case.misses_of(diagnosis)) <= set(case.misses), "\n".join(text.lines(diagnosis))
 
-    wait_until(final_answer, lambda: f"a final verdict after {seen[-1]}", 120 if label["verdict"] == "healthy" else 40)
-    answer = seen[-1]
-    print(answer)
-    assert (answer["verdict"], [culprit["rank"] for culprit in answer["culprits"]]) == (
-        label["verdict"],
-        label["ranks"],
-    )
-    if "# culprit" in source:
-        assert {(c["file"], c["line"]) for c in answer["culprits"]} == {(str(job.main), job.line("culprit"))}
+
+def test_a_breakpoint_outlasts_the_timeout_of_simulated_nccl(tmp_path):
+    outlast_the_timeout_at_a_breakpoint(tmp_path, on_gpu=False)

@@ -71,3 +71,21 @@ def test_ranks_that_end_while_they_are_watched_do_not_abort(run, torch_python):
     job = run(program, torch_python)
     assert job.finish() == 0
     assert "statuses: {0}" in job.output
+
+
+def test_looking_at_a_hang_makes_torch_import_nothing(run):
+    program = """
+        import sys, torch, cues
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.all_reduce(torch.ones(1))
+        before = set(sys.modules)
+        cues.wait("go")
+        print("new:", [name for name in set(sys.modules) - before if name.startswith("torch")])
+    """
+    job = run(program)
+    job.expect("waiting for go")
+    assert job.why()["kind"] == "polling"
+    job.cue("go")
+    assert job.finish() == 0
+    assert "new: []" in job.output

@@ -1,51 +1,93 @@
 """Evidence as sidecars would give it, for jobs too large or faults too awkward to run."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from debugjob.api.load import parse_job
 from debugjob.api.status import JobStatus, RankStatus
-from debugjob.diagnose.evidence import Evidence, Pod
-from debugjob.targets.target import Snapshot
+from debugjob.evidence.pods import Evidence, Pod, read_report
+from debugjob.evidence.snapshot import Snapshot
+from debugjob.wire.records import VERSION, Collective, Frame, History, Process, Report, Thread, Wait, to_wire
 
 from .jobs import job_document
 
 
-def process(rank, wait, line=10, ops=(), **facts):
-    """`ops` are its collectives so far, of which the last is unfinished if it waits in one."""
-    frames = [{"file": "/app/train.py", "line": number, "function": f"f{number}"} for number in (1, 2, 3, line)]
-    collectives = [
-        {"group": "0", "sequence": number, "op": op, "isDone": number < len(ops) or wait["kind"] != "collective"}
-        for number, op in enumerate(ops, 1)
-    ]
-    thread = {"name": "MainThread", "isMain": True, "frames": frames, "wait": wait}
-    return {"pid": rank + 1, "rank": rank, "threads": [thread], "collectives": collectives, **facts}
+def line(number):
+    return Frame("/app/train.py", number, "train")
 
 
-def evidence_of(processes, per_pod=1, containers=()):
-    pods = [
-        Pod(index, f"job-rank-{index}", containers=list(containers)) for index in range(-(-len(processes) // per_pod))
-    ]
-    for pod in pods:
-        own = processes[pod.index * per_pod :][:per_pod]
-        pod.read_answer({"processes": own, "state": "Detached", "isStalled": False, "pausedPids": []})
-    job = parse_job(job_document(ranks=len(pods), processesPerPod=per_pod), "simulated")
-    ranks = [RankStatus(rank=pod.index, role="client", state="Running") for pod in pods]
-    return Evidence(Snapshot(job, JobStatus(phase="Running").with_ranks(ranks), datetime.now(UTC)), pods, "job")
+def thread(wait, at=10, **facts):
+    frames = (*(Frame("/app/train.py", number, f"f{number}") for number in (1, 2, 3)), line(at))
+    return Thread("MainThread", frames, wait=Wait(wait) if isinstance(wait, str) else wait, is_main=True, **facts)
 
 
-def aborted(log):
-    job = parse_job(job_document(), "simulated")
-    rank = RankStatus(rank=0, role="federator", state="Failed", reason="Signal", exit_code=134)
-    snapshot = Snapshot(job, JobStatus(phase="Failed").with_ranks([rank]), datetime.now(UTC))
-    return Evidence(snapshot, [Pod(0, "job-rank-0", log=log)], "job")
+def calls(*ops, group="0", is_done=False, **last):
+    """A rank's collectives so far. The keywords describe the last."""
+    entries = [Collective(group, number, op) for number, op in enumerate(ops, 1)]
+    return (*entries[:-1], replace(entries[-1], is_done=is_done, **last))
 
 
-def skipped_collective(size, culprit):
-    def one(rank):
-        op = "barrier" if rank == culprit else "all_reduce"
-        wait = {"kind": "collective", "op": op, "group": "0"}
-        return process(
-            rank, wait, 20 if rank == culprit else 10, ["all_reduce"] * 15 + [op], worldSize=size, groups={"0": []}
-        )
+def process(main, **facts):
+    """Its rank and its world come from its place in `running`. `main` is a thread, or what that waits for."""
+    return Process(0, threads=(main if isinstance(main, Thread) else thread(main),), **facts)
 
-    return [one(rank) for rank in range(size)]
+
+def in_collective(*ops, at=10, group="0", **facts):
+    main = thread(Wait("collective", ops[-1], group), at)
+    return process(main, **{"collectives": calls(*ops, group=group), **facts})
+
+
+def report_of(processes, still=0, **facts):
+    histories = tuple(History(one.pid, one.rank, still_seconds=still) for one in processes)
+    return Report(
+        **{"state": "Detached", "is_stalled": False, "paused_pids": (), **facts},
+        processes=processes,
+        histories=histories,
+        version=VERSION,
+    )
+
+
+def numbered(processes):
+    def complete(rank, one):
+        has_world = one.main.wait.kind != "rendezvous"
+        size = one.world_size or (len(processes) if has_world else None)
+        return replace(one, pid=rank + 1, rank=rank if one.rank is None else one.rank, world_size=size)
+
+    return tuple(complete(rank, one) for rank, one in enumerate(processes))
+
+
+def snapshot_of(ranks, phase="Running", status=None, **spec):
+    job = parse_job(job_document(ranks=max(len(ranks), 1), **spec), "simulated")
+    ranks = [RankStatus(rank=index, role="client", **facts) for index, facts in enumerate(ranks)]
+    return Snapshot(job, JobStatus(phase=phase, **status or {}).with_ranks(ranks), datetime(2030, 1, 1, tzinfo=UTC))
+
+
+def running(*processes, per_pod=1, still=0, containers=(), debug=None, **facts):
+    """Each report crosses the wire, as a real one does."""
+    processes, pods = numbered(processes), []
+    for index, first in enumerate(range(0, len(processes), per_pod)):
+        report = read_report(to_wire(report_of(processes[first : first + per_pod], still, **facts)))
+        pods.append(Pod(index, f"job-rank-{index}", report, containers=containers))
+    snapshot = snapshot_of([{"state": "Running"}] * len(pods), processesPerPod=per_pod, debug=debug or {})
+    return Evidence(snapshot, tuple(pods), "job")
+
+
+def with_pod(evidence, index, **changes):
+    return replace(
+        evidence, pods=tuple(replace(pod, **changes) if pod.index == index else pod for pod in evidence.pods)
+    )
+
+
+def pod_status(state="Failed", reason="Error", code=1, **pod):
+    """For `not_running`. The keywords are the pod's."""
+    return {"state": state, "reason": reason, "exit_code": code}, pod
+
+
+def not_running(*pods, phase="Failed", status=None, **spec):
+    snapshot = snapshot_of([status for status, _ in pods], phase, status, **spec)
+    return Evidence(snapshot, tuple(Pod(n, f"job-rank-{n}", **pod) for n, (_, pod) in enumerate(pods)), "job")
+
+
+def odd_call(size, culprit):
+    usual, odd = in_collective(*["all_reduce"] * 24), in_collective(*["all_reduce"] * 23, "barrier", at=20)
+    return [odd if rank == culprit else usual for rank in range(size)]

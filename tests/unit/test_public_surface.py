@@ -9,9 +9,10 @@ import yaml
 import debugjob
 from debugjob.cli.main import debugjob as cli
 from debugjob.diagnose.judging import judge
-from debugjob.diagnose.tree import merge
+from debugjob.diagnose.render.data import to_json
+from debugjob.diagnose.render.tree import merge
 from tests.support.commands import ROOT
-from tests.support.simulated import evidence_of, skipped_collective
+from tests.support.simulated import odd_call, running, with_pod
 
 
 def schema_lines(schema, path):
@@ -37,8 +38,8 @@ def surface():
     yield from key_lines(yaml.safe_load((ROOT / "charts/debugjob/values.yaml").read_text()), "values")
     for name, command in cli.commands.items():
         yield from (f"cli {name} {option}" for parameter in command.params for option in parameter.opts)
-    evidence = evidence_of(skipped_collective(3, 1))
-    yield from key_lines(judge(evidence).to_json(), "json why")
+    evidence = with_pod(running(*odd_call(4, 1)), 3, report=None)
+    yield from key_lines(to_json(judge(evidence)), "json why")
     yield from key_lines({"threads": merge(evidence).to_json()["children"]}, "json stacks")
     for name in debugjob.__all__:
         yield f"python {name}({', '.join(inspect.signature(getattr(debugjob, name)).parameters)})"

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-from ..wire.sources import is_library
 from . import process
+from .counts import counts
 from .identity import identity
-from .support import is_being_compiled
-
-entries = [0]  # how often torch has called Python: a sign of progress
+from .support import is_being_compiled, survives_errors
 
 
 def _entering(purpose: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +21,7 @@ def _entering(purpose: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def entered(*arguments: Any, **options: Any) -> Any:
         if is_being_compiled():  # compiled autograd traces hooks
             return function(*arguments, **options)
-        entries[0] += 1
+        counts.calls += 1
         engine = process.current.engine
         if engine is not None:
             engine.enter_foreign_thread(purpose)
@@ -74,15 +74,26 @@ def follow_rpc(internal: Any) -> None:
 
 
 def _announce_rank() -> None:
+    from .evidence import notes
+
     agent = process.current
     with contextlib.suppress(ValueError, RuntimeError, LookupError):
         me = identity()
         if not hasattr(sys.exit, "__wrapped__"):
             agent.link.send("identity", rank=me.rank)
-            agent.write_note(rank=me.rank, worldSize=me.world_size)
+            notes.write(dataclasses.replace(notes.blank(), world_size=me.world_size))
             sys.exit = _noting_its_caller(sys.exit)
     if agent.engine is not None:
         agent.engine.announce_threads()
+
+
+@survives_errors
+def _note_exit(caller: FrameType) -> None:
+    from .evidence import frames, notes
+
+    if frames.is_users(caller):
+        place = frames.record_of(caller.f_code.co_filename, caller.f_lineno)
+        notes.write(dataclasses.replace(notes.blank(), exit_at=place))
 
 
 def _noting_its_caller(leave: Any) -> Any:
@@ -90,9 +101,7 @@ def _noting_its_caller(leave: Any) -> Any:
 
     @functools.wraps(leave)
     def noting(*code: object) -> None:
-        caller = sys._getframe(1)
-        if not is_library(file := caller.f_code.co_filename):
-            process.current.write_note(exitAt={"file": file, "line": caller.f_lineno})
+        _note_exit(sys._getframe(1))
         leave(*code)
 
     return noting

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .support import AGENT_DIR, say
+from .support import AGENT_DIR, log, log_error, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +29,10 @@ def _run_hooks(name: str) -> None:
     for hook in _hooks.pop(name, ()):
         try:
             hook(sys.modules[name])
+            log(f"adapted {name}")
         except Exception as error:
             say(f"cannot adapt this version of {name}, so debugging it may be limited: {error!r}")
+            log_error(f"adapting {name}")
 
 
 class _Watcher:

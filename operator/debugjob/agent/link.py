@@ -11,8 +11,8 @@ import os
 import time
 
 from ..wire import environment
-from .evidence.outside import take_the_signal
-from .support import say, start_thread
+from .outside import take_the_signal
+from .support import log_error, say, start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -142,3 +142,4 @@ class Link:
                 self._on_message(message)
         except Exception as error:
             say(f"an internal error, which leaves the program running: {error!r}")
+            log_error("carrying out an order")

@@ -8,10 +8,10 @@ import threading  # by the main thread: before 3.13, whichever thread imports it
 import time
 
 from ..wire import environment
-from .evidence import outside
+from . import outside
 from .kinds import LAUNCHER, PROGRAM, WORKER
-from .link import Link, dial
-from .support import own_threads, say, start_thread
+from .link import Link
+from .support import IS_LOGGING, log, own_threads, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ current: Agent
 
 
 class Agent:
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, obey: Callable[[Message], None], on_loss: Callable[[], None]) -> None:
+        self._obey, self._on_loss = obey, on_loss
+        self.after_gate: list[Callable[[], None]] = []
         # A copy, since a program may clear its environment.
         self.settings = {name: value for name, value in os.environ.items() if name.startswith("_DEBUGJOB_")}
         self.run_dir = self.settings[environment.RUN_DIR]
@@ -43,9 +45,9 @@ class Agent:
         self.kind = kind
         self.kept_error: tuple[BaseException, str] | None = None
         self.notes: list[str] = []
-        self.link = Link(self.run_dir, self._hello, self._on_message, self._sleep)
+        self.link = Link(self.run_dir, self._hello, self._obey, self._on_loss)
         self.configured = threading.Event()  # a client is attached and has set its breakpoints
-        self._changing = threading.RLock()  # held while the debugger loads, starts or stops
+        self.changing = threading.RLock()  # held while the debugger loads, starts or stops
         # Held by a thread of ours while it has the program's frames or groups, which it must not keep any longer:
         # a process group that outlives the program, or dies on our thread as Python ends, aborts the process.
         self.borrowing = threading.Lock()
@@ -56,7 +58,7 @@ class Agent:
         state = self._wait_state()
         return (
             f'{{"type": "hello", "protocol": {environment.PROTOCOL}, "pid": {os.getpid()}, '
-            f'"kind": "{self.kind}", "state": "{state}"}}\n'
+            f'"kind": "{self.kind}", "state": "{state}", "log": {int(IS_LOGGING)}}}\n'
         ).encode()
 
     @property
@@ -78,6 +80,7 @@ class Agent:
         self.set_marker(environment.REGISTERED_MARKER)
         outside.arm(self.run_dir)
         self.link.open(_SIDECAR_PATIENCE if self._must_wait() else 0.0)
+        log(f"started as a {self.kind}, on Python {sys.version.split()[0]}")
         self.pass_gate()
 
     def _must_wait(self) -> bool:
@@ -93,10 +96,8 @@ class Agent:
                 say("no debugger came; going on")
         elif self.kind != LAUNCHER and self.has_marker(environment.ATTACHED_MARKER):
             self.link.ask("gate", _SIDECAR_PATIENCE, wait=False)
-        if self.kind == WORKER and f"{__package__}.tripwire" in sys.modules:
-            from . import tripwire
-
-            tripwire.arm()
+        for call in self.after_gate:
+            call()
 
     def become_program(self) -> None:
         if self.kind == WORKER:
@@ -109,7 +110,9 @@ class Agent:
     # Waiting for a client
 
     def _wait_state(self) -> str:
-        return "Holding" if "Holding" in self._waits else "Waiting" if self._waits else ""
+        if "Holding" in self._waits:
+            return "Holding"
+        return "Waiting" if self._waits else ""
 
     def with_client(self, state: str, seconds: float, news: str, show: Callable[[Engine], bool]) -> bool:
         """Call `show` for each client that attaches, until it returns True. False once `seconds` have passed."""
@@ -150,18 +153,6 @@ class Agent:
             self.settings[environment.WAIT_SECONDS] = "0"
             say("no debugger came; going on")
 
-    def write_note(self, **facts: object) -> None:
-        """For after the rank has ended; see wire/exits.py."""
-        import json
-
-        note = json.dumps({"at": time.time(), **facts})
-        self.notes = [*self.notes[-3:], note]
-        try:
-            with open(self.settings[environment.EXIT_NOTES], "a") as notes:
-                notes.write(f"\n{note}\n")
-        except OSError:
-            pass
-
     def keep_error(self, error: BaseException, place: str) -> None:
         """The program may catch it. If it dies of it instead, here or on another rank, it can be inspected."""
         if self.settings[environment.HOLD_SECONDS] != "0":
@@ -169,105 +160,11 @@ class Agent:
                 self.link.send("kept")
             self.kept_error = (error, place)
 
-    # The sidecar's orders, on the link's thread
-
-    def _on_message(self, message: Message) -> None:
-        order = message["type"]
-        if order == "wake":
-            self._wake(message["token"])
-        elif order == "sleep":
-            self._sleep()
-        elif order == "preload":
-            self._changing_debugger(self._load)
-        elif order == "watch":
-            from . import tripwire
-
-            tripwire.watch(message["lines"], message["functions"])
-        elif order == "show_kept" and self.engine is not None and self.kept_error is not None:
-            kept, self.kept_error = self.kept_error, None
-            self.engine.show_earlier_error(*kept, if_left=lambda: self.keep_error(*kept))
-        elif order == "promote":
-            self.become_program()
-        elif order == "show_workers_error":
-            from .crashes import workers
-
-            error = workers.kept(message["number"])
-            if error is not None and self.engine is not None:
-                self.engine.show_earlier_error(error, "its batch")
-            self.link.send("reply", id=message["id"], value=error is not None)
-        elif order == "ping":
-            self.link.send("reply", id=message["id"], value=True)
-        elif order in ("pulse", "inspect"):
-            start_thread(lambda: self._give_evidence(message))
-        elif order == "end":
-            say("the job was ended from a debugger")
-            os._exit(143)
-        elif order == "notice":
-            say(message["text"])
-
-    def _give_evidence(self, question: Message) -> None:
-        value: object = None
-        try:
-            with self._changing:  # or a fork could inherit a half-imported module
-                from .crashes import cleanup
-                from .evidence import activity
-
-                if self.kind != LAUNCHER:
-                    cleanup.look_for_a_hidden_error()
-                if "seconds" in question:
-                    from .evidence import report
-            value = report.report(question["seconds"]) if "seconds" in question else activity.has_moved()
-        except (AttributeError, ImportError, RuntimeError):  # torch is half imported, or Python is ending
-            value = True
-        finally:
-            self.link.send("reply", id=question["id"], value=value)
-
-    def _changing_debugger(self, change: Callable[[], object]) -> None:
-        # Beside a busy program, each of the import's thousands of file operations would wait 5 ms for the GIL.
-        interval = sys.getswitchinterval()
-        with self._changing:
-            sys.setswitchinterval(2e-5)
-            try:
-                change()
-            finally:
-                sys.setswitchinterval(interval)
-
-    def _load(self) -> None:
-        from .loading import load_debugpy
-
-        load_debugpy(self.settings[environment.DEBUGPY_DIR])
-
-    def _wake(self, token: str) -> None:
-        def start() -> None:
-            self._load()
-            from .engine import Engine
-
-            connection = dial(self.run_dir)
-            connection.sendall(f'{{"type": "dap", "token": "{token}"}}\n'.encode())
-            self.engine = Engine(connection.detach(), self)
-            self.engine.listen()
-
-        self._sleep()
-        try:
-            self._changing_debugger(start)
-        except Exception as error:
-            self.link.send("failed", message=f"{type(error).__name__}: {error}")
-
-    def _sleep(self) -> None:
-        if f"{__package__}.tripwire" in sys.modules:
-            from . import tripwire
-
-            tripwire.watch({}, [])
-        engine, self.engine = self.engine, None
-        self.configured.clear()
-        if engine is not None:
-            self._changing_debugger(engine.close)
-
     # Forks
 
     def before_fork(self) -> None:
         # A child must not inherit a debugger that is half loaded or half started.
-        if self._changing.acquire(timeout=_FORK_PATIENCE):
+        if self.changing.acquire(timeout=_FORK_PATIENCE):
             self._held_for_fork.add(threading.get_ident())
         if sys.version_info >= (3, 12) and threading.active_count() == 1:
             import warnings
@@ -278,7 +175,7 @@ class Agent:
     def after_fork(self) -> None:
         if threading.get_ident() in self._held_for_fork:
             self._held_for_fork.discard(threading.get_ident())
-            self._changing.release()
+            self.changing.release()
 
     def after_birth(self) -> None:
         forker = sys._getframe().f_back
@@ -290,7 +187,9 @@ class Agent:
         self.link.abandon()
         own_threads.clear()
         self.label = f"process {os.getpid()}"
-        kind = WORKER if forked_by.startswith("multiprocessing.") else LAUNCHER if self.kind == LAUNCHER else PROGRAM
+        kind = LAUNCHER if self.kind == LAUNCHER else PROGRAM
+        if forked_by.startswith("multiprocessing."):
+            kind = WORKER
         self._reset(kind)
         if is_sound and forked_by != "subprocess":  # subprocess is about to exec
             outside.arm(self.run_dir)
@@ -300,4 +199,7 @@ class Agent:
 
     def paused_since(self, began: float) -> float:
         """For how many of the seconds since `began` some rank was paused, waiting or holding."""
-        return float(self.link.ask("paused", _SIDECAR_PATIENCE, seconds=time.monotonic() - began) or 0.0)
+        seconds = self.link.ask("paused", _SIDECAR_PATIENCE, seconds=time.monotonic() - began)
+        if seconds is None:
+            log("the sidecar did not tell of pauses, so a timeout counts as it would without us")
+        return float(seconds or 0.0)

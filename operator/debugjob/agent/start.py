@@ -7,11 +7,11 @@ import os
 import sys
 
 from ..wire import environment
-from . import process
+from . import orders, outside, process
 from .crashes.exits import watch_exits
-from .evidence import outside
 from .imports import after_import, provide_public_package
 from .kinds import LAUNCHER, kind_of_this_process
+from .support import survives_errors
 
 # The module of ours that patches each of theirs, loaded only when theirs is.
 _PATCHES = {
@@ -60,11 +60,13 @@ def _turn_flight_recorder_on(_: object) -> None:
     """`why` and timeouts read it. This size is the default of torch 2.13, while that of 2.10 is 0."""
     if "TORCH_NCCL_TRACE_BUFFER_SIZE" not in os.environ:
         os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
+    # Without it, a collective that is queued behind a rank's own kernels looks like one that waits for a peer.
+    os.environ.setdefault("TORCH_NCCL_ENABLE_TIMING", "1")
 
 
 def start() -> None:
     kind = kind_of_this_process()
-    agent = process.current = process.Agent(kind)
+    agent = process.current = process.Agent(kind, orders.obey, orders.sleep)
     provide_public_package()
     after_import("torch.distributed", _turn_flight_recorder_on)
     _patch_on_import(_PATCHES)
@@ -105,11 +107,16 @@ def _catch_deaths() -> None:
             print_traceback(*error)  # type: ignore[arg-type]
 
         # After a KeyboardInterrupt, importing would make Python forget to exit by the signal.
-        _call("crashes.postmortem.on_uncaught", error[1], print_it) if isinstance(error[1], Exception) else print_it()
+        if isinstance(error[1], Exception):
+            _call("crashes.postmortem.on_uncaught", error[1], print_it)
+        else:
+            print_it()
 
     def on_thread_error(failure: threading.ExceptHookArgs) -> None:
         if isinstance(failure.exc_value, Exception):
-            process.current.keep_error(failure.exc_value, failure.thread.name if failure.thread else "a thread")
+            thread = failure.thread.name if failure.thread else "a thread"
+            process.current.keep_error(failure.exc_value, thread)
+            survives_errors(_call)("evidence.notes.write_thread_error", failure.exc_value, thread)
         print_thread_error(failure)
 
     def on_shutdown() -> None:

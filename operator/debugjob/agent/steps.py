@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import process
+from .counts import counts
 from .support import is_being_compiled
 
 _LEVELLING_SECONDS = 3.0
@@ -22,36 +23,35 @@ after_next_step: set[Callable[[], None]] = set()
 _stepping: set[int] = set()  # threads inside a step, in which one optimizer may call another
 
 
-class _Count:
-    begun = 0
+class _Order:
     stop_at: int | None = None
     is_levelled = threading.Event()
 
 
 def stop_at(number: int | None) -> None:
-    _Count.stop_at = number
-    _Count.is_levelled.set()
+    _Order.stop_at = number
+    _Order.is_levelled.set()
 
 
 def obey(order: dict[str, Any]) -> dict[str, int]:
     """See hub/optimizer_steps.py."""
     if order.get("next"):
         # A rank that gets there waits to hear of the others: one that is a step ahead would hang without it.
-        _Count.is_levelled.clear()
-        _Count.stop_at = _Count.begun + 1
+        _Order.is_levelled.clear()
+        _Order.stop_at = counts.steps + 1
     elif "furthest" in order:
-        own = _Count.stop_at
+        own = _Order.stop_at
         stop_at(order["furthest"] if own and 0 < order["furthest"] - own <= _IN_LOCKSTEP else own)
     else:
         stop_at(order["step"])
-    return {"begun": _Count.begun}
+    return {"begun": counts.steps}
 
 
 def is_still_due(number: int) -> bool:
-    _Count.is_levelled.wait(_LEVELLING_SECONDS)
-    if _Count.stop_at != number:
+    _Order.is_levelled.wait(_LEVELLING_SECONDS)
+    if _Order.stop_at != number:
         return False
-    _Count.stop_at = None
+    _Order.stop_at = None
     return True
 
 
@@ -65,11 +65,11 @@ def _stopping_after(closure: Callable[[], Any], stop: Callable[[], None]) -> Cal
 
 
 def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, options: dict[str, Any]) -> Any:
-    _Count.begun += 1
+    counts.steps += 1
     optimizers.append(weakref.ref(optimizer))
     engine = process.current.engine
-    if engine is not None and _Count.stop_at == _Count.begun:
-        stop = functools.partial(engine.stop_at_step, sys._getframe(2), _Count.begun)
+    if engine is not None and _Order.stop_at == counts.steps:
+        stop = functools.partial(engine.stop_at_step, sys._getframe(2), counts.steps)
         # Lightning computes the gradients inside the step.
         if callable(options.get("closure")):
             options["closure"] = _stopping_after(options["closure"], stop)

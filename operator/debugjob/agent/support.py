@@ -6,6 +6,8 @@ import _signal
 import _thread
 import os
 
+from ..wire.environment import DEBUG_LOG
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     Arguments = ParamSpec("Arguments")
 
 AGENT_DIR = os.path.dirname(os.path.abspath(__file__))
+IS_LOGGING = os.environ.get(DEBUG_LOG, "0") not in ("", "0")
 own_threads: set[int] = set()
 _pending_calls: dict[object, object] = {}
 
@@ -24,6 +27,22 @@ def say(message: str) -> None:
         os.write(2, f"debugjob: {message}\n".encode(errors="replace"))
     except OSError:
         pass
+
+
+def log(message: str) -> None:
+    """For a report of a bug in DebugJob. Not with `logging`, which is the program's to set up."""
+    if IS_LOGGING:
+        import time
+
+        say(f"agent {os.getpid()} {time.strftime('%X')} {message}")
+
+
+def log_error(doing: str) -> None:
+    """The one in hand."""
+    if IS_LOGGING:
+        import traceback
+
+        log(f"an error in {doing}:\n{traceback.format_exc()}")
 
 
 _is_dynamo_compiling: Callable[[], bool] = bool
@@ -47,6 +66,7 @@ def survives_errors(function: Callable[Arguments, object]) -> Callable[Arguments
             function(*arguments, **options)
         except Exception as error:
             say(f"an internal error, which leaves the program running: {error!r}")
+            log_error("a hook")
 
     return surviving
 

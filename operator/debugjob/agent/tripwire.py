@@ -65,3 +65,6 @@ def _on_call(frame: FrameType, event: str, argument: object) -> Any:
     else:
         _harmless.add(code)
     return agent.engine.adopt(frame) if agent.engine else None
+
+
+process.current.after_gate.append(arm)

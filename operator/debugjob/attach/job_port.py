@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from ..errors import port_error
+from ..evidence.snapshot import Snapshot
 from ..hub.client import View
 from ..hub.peer import Peer
 from ..hub.port import Port
-from ..targets.target import Snapshot, Target
+from ..targets.target import Target
 from .pods import Pods
 
 

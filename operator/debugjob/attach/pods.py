@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 
 from ..errors import UserError
+from ..evidence.snapshot import Snapshot
 from ..hub.member import Member, Reply, collect
 from ..hub.peer import MALFORMED, Peer, Refusal
 from ..hub.port import LEASE_SECONDS
 from ..hub.session import Session
-from ..targets.target import NoSuchJob, Snapshot, Target, may_pass
+from ..targets.target import NoSuchJob, Target, may_pass
 from ..wire.environment import PROTOCOL
 from ..wire.framing import Json
 

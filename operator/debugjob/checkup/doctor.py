@@ -16,11 +16,11 @@ from ..api.load import parse_job
 from ..api.model import Json
 from ..api.spec import DebugJob
 from ..attach.launching import launched_on_cluster
-from ..diagnose.collecting import collect
 from ..diagnose.judging import judge
-from ..diagnose.rendezvous import MESH_PROXIES
+from ..diagnose.rules.rendezvous import MESH_PROXIES
 from ..errors import UserError
 from ..kube.client import ApiError, Kube
+from ..targets.asking import collect
 from ..targets.cluster import ClusterTarget
 from ..targets.requests import ask_once
 
@@ -153,7 +153,7 @@ async def _probe(target: ClusterTarget, deadline: float) -> list[Finding]:
     while (status := (await target.read()).status).phase != "Running":
         is_refused = status.reason not in ("Starting", "Queued") and time.monotonic() - began > _OPERATOR_SECONDS
         if status.finished or is_refused or time.monotonic() > deadline:
-            verdict = judge(await collect(target))
+            verdict = judge(await collect(target)).lead
             fix = (
                 verdict.advice.partition("; then see")[0]
                 if status.ranks
@@ -184,8 +184,8 @@ async def _read_probe(target: ClusterTarget, pod: int, by_check: dict[str, Findi
 
 
 async def _mesh(target: ClusterTarget) -> Finding:
-    records = await target.records((), with_logs=False)
-    if proxies := MESH_PROXIES & {name for record in records.values() for name in record.containers}:
+    remains = await target.remains((), ())
+    if proxies := MESH_PROXIES & {name for pod in remains.values() for name in pod.containers}:
         return Finding(
             "mesh injection", f"{min(proxies)} was added", "turn injection off for this namespace's job pods"
         )

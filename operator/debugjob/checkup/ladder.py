@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from ..api.spec import DebugJob
 from ..attach.launching import launched_locally, launched_on_cluster
-from ..diagnose.collecting import collect
+from ..diagnose.findings import Diagnosis
 from ..diagnose.judging import judge
-from ..diagnose.verdict import Verdict
 from ..local.runner import Console
+from ..targets.asking import collect
 from ..targets.target import Target
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def _for_step(job: DebugJob, step: Step, seconds: int) -> DebugJob:
 
 async def climb(
     job: DebugJob, directory: Path, cluster: Callable[[], "Kube"] | None, seconds: int
-) -> AsyncIterator[tuple[Step, Verdict, bool]]:
+) -> AsyncIterator[tuple[Step, Diagnosis, bool]]:
     is_small_already = job.spec.world_size <= 2 and job.spec.processes_per_pod == 1
     for step in STEPS:
         if (is_small_already and not step.is_small) or (cluster is None and not step.is_local):
@@ -76,11 +76,11 @@ async def climb(
 
                 kube = await stack.enter_async_context(cluster())
                 launched = launched_on_cluster(sized, ClusterTarget(kube, sized.metadata.name), directory)
-            verdict = await _watch(await stack.enter_async_context(launched), seconds)
-        yield step, verdict, verdict.verdict in ("healthy", "slow")
+            diagnosis = await _watch(await stack.enter_async_context(launched), seconds)
+        yield step, diagnosis, diagnosis.lead.verdict in ("healthy", "slow")
 
 
-async def _watch(target: Target, seconds: int) -> Verdict:
+async def _watch(target: Target, seconds: int) -> Diagnosis:
     deadline, stuck, has_started = time.monotonic() + seconds + _START_SECONDS, 0, False
     while True:
         look_at = time.monotonic() + _LOOK_SECONDS
@@ -89,12 +89,10 @@ async def _watch(target: Target, seconds: int) -> Verdict:
                 deadline, has_started = time.monotonic() + seconds, True
             await asyncio.sleep(0.2)
         evidence = await collect(target)
-        verdict = judge(evidence)
-        stuck = stuck + 1 if verdict.verdict == "stuck" else 0
-        if (
-            evidence.snapshot.status.finished
-            or verdict.verdict == "failed"
-            or stuck >= _SURE_AFTER
-            or time.monotonic() > deadline
-        ):
-            return verdict
+        diagnosis = judge(evidence)
+        verdict = diagnosis.lead.verdict
+        stuck = stuck + 1 if verdict == "stuck" else 0
+        # A look that caught a rank between two steps is worth another.
+        is_late = time.monotonic() > deadline + (_SURE_AFTER * _LOOK_SECONDS if verdict == "unknown" else 0)
+        if evidence.snapshot.status.finished or verdict == "failed" or stuck >= _SURE_AFTER or is_late:
+            return diagnosis

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,6 +12,7 @@ from .options import (
     chosen,
     connect_option,
     env_file_option,
+    from_option,
     job_file,
     load_chosen_job,
     open_kube,
@@ -25,22 +24,6 @@ from .options import (
     remember_site,
 )
 
-if TYPE_CHECKING:
-    from ..diagnose.verdict import Verdict
-
-_MOST_CULPRITS_SHOWN = 4
-
-
-def verdict_lines(verdict: Verdict) -> Iterator[str]:
-    yield f"{verdict.verdict} ({verdict.kind}): {verdict.summary}"
-    for culprit in verdict.culprits[:_MOST_CULPRITS_SHOWN]:
-        where = f": {culprit.place.file}:{culprit.place.line}" if culprit.place else ""
-        yield f"  culprit: rank {culprit.rank} ({culprit.pod.name}){where}"
-        if culprit.place and culprit.place.source:
-            yield f"      {culprit.place.source}"
-    yield from (f"  evidence: {line}" for line in (*verdict.quotes, *verdict.evidence))
-    yield f"  next: {verdict.advice}"
-
 
 @click.command()
 @optional_job_name
@@ -48,18 +31,19 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
 @click.option("--all-frames", is_flag=True, help="Do not fold the frames of libraries.")
 @output_option
 @connect_option
+@from_option
 @remember_site
 @asynchronous
 async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: bool, output: str | None) -> None:
     """Show the stack of every thread of every rank, merged into one tree."""
-    from ..diagnose import tree
-    from ..diagnose.collecting import collect, cycle_collector_paused
+    from ..diagnose.render import tree
+    from ..targets.asking import STACKS, collect, cycle_collector_paused
     from .printing import show, show_data
 
     async with open_target(name) as target:
         (await target.read()).require_debuggable()
         with cycle_collector_paused():
-            root = tree.merge(await collect(target, ranks, seconds=0), fold=not all_frames)
+            root = tree.merge(await collect(target, ranks, STACKS), fold=not all_frames)
     if output:
         show_data({"threads": root.to_json()["children"]}, output)
     else:
@@ -71,25 +55,52 @@ async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: boo
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page to hand on.")
 @output_option
 @connect_option
+@from_option
 @remember_site
 @asynchronous
 async def why(name: str | None, html: Path | None, output: str | None) -> None:
     """Say why a job is stuck or dead: which rank, which line, and what to do."""
-    from ..diagnose.collecting import collect, cycle_collector_paused
     from ..diagnose.judging import judge
-    from ..diagnose.page import page
+    from ..diagnose.render import data, text
+    from ..targets.asking import collect, cycle_collector_paused
     from .printing import show, show_data
 
     async with open_target(name) as target:
         with cycle_collector_paused():
             evidence = await collect(target)
-            verdict = judge(evidence)
-    show_data(verdict.to_json(), output) if output else show("\n".join(verdict_lines(verdict)))
+            diagnosis = judge(evidence)
+    if output:
+        show_data(data.to_json(diagnosis), output)
+    else:
+        show("\n".join(text.lines(diagnosis)))
     if html:
+        from ..diagnose.render.page import page
+
         try:
-            html.write_text(page(evidence, verdict), encoding="utf-8", errors="replace")
+            html.write_text(page(evidence, diagnosis), encoding="utf-8", errors="replace")
         except OSError as error:
             raise UserError(f"cannot write {html}: {error.strerror}; give --html another path") from None
+
+
+@click.command()
+@click.argument("names", metavar="[JOB]", nargs=-1)
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@ranks_option
+@connect_option
+@remember_site
+@asynchronous
+async def save(names: tuple[str, ...], file: Path, ranks: frozenset[int] | None) -> None:
+    """Store a job's evidence and history in a file, which why, stacks, status and logs read with --from."""
+    from ..evidence.saved import store
+    from ..targets.asking import EVERYTHING, collect, cycle_collector_paused
+    from .printing import say
+
+    if len(names) > 1 or not (names or chosen("connect")):
+        raise click.UsageError("give a job's name and a file: debugjob save JOB FILE")
+    async with open_target(names[0] if names else None) as target:
+        with cycle_collector_paused():
+            store(await collect(target, ranks, EVERYTHING), file)
+    say(f"saved {file}. It holds source lines, errors and the end of each log; read it before you hand it on.")
 
 
 @click.command()
@@ -122,13 +133,14 @@ async def doctor(image: str | None, gpus: int, seconds: int) -> int:
 async def ladder(file: Path, seconds: int) -> int:
     """Tell "my code" from "my cluster": run a job small and then whole, here and then there, until a step fails."""
     from ..checkup.ladder import climb
+    from ..diagnose.render import text
     from .printing import show
 
     job = load_chosen_job(file)
     cluster = None if chosen("local") else lambda: open_kube(job.metadata.namespace)
-    async for step, verdict, has_passed in climb(job, file.absolute().parent, cluster, seconds):
-        show(f"{'ok' if has_passed else 'FAIL':4}  {step.name}: {verdict.summary}")
+    async for step, diagnosis, has_passed in climb(job, file.absolute().parent, cluster, seconds):
+        show(f"{'ok' if has_passed else 'FAIL':4}  {step.name}: {diagnosis.lead.summary}")
         if not has_passed:
-            show("\n".join([f"This step added {step.added}.", *verdict_lines(verdict)]))
+            show("\n".join([f"This step added {step.added}.", *text.lines(diagnosis)]))
             return 1
     return 0

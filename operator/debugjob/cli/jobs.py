@@ -9,12 +9,13 @@ from .options import (
     asynchronous,
     chosen,
     env_file_option,
+    from_option,
     job_file,
-    job_name,
     load_chosen_job,
     on_signals,
     open_kube,
     open_target,
+    optional_job_name,
     output_option,
     ranks_option,
     remember_cluster,
@@ -40,7 +41,6 @@ async def run(file: Path, base_port: int | None, wait: bool) -> int:
 
     from ..local.runner import Console, LocalJob, Outcome
     from ..targets.local import LocalTarget
-    from .diagnosing import verdict_lines
     from .printing import say, show_line_regardless
 
     job = load_chosen_job(file)
@@ -52,12 +52,14 @@ async def run(file: Path, base_port: int | None, wait: bool) -> int:
     )
 
     async def explain(*verdicts: str) -> None:
-        from ..diagnose.collecting import collect
         from ..diagnose.judging import judge
+        from ..diagnose.render import text
+        from ..targets.asking import collect
 
-        verdict = judge(await collect(LocalTarget(job.metadata.name, local.run)))
-        for line in verdict_lines(verdict) if verdict.verdict in verdicts else ():
-            say(line)
+        diagnosis = judge(await collect(LocalTarget(job.metadata.name, local.run)))
+        if diagnosis.lead.verdict in verdicts:
+            for line in text.lines(diagnosis):
+                say(line)
 
     explaining: list[asyncio.Task[None]] = []
     async with local:
@@ -129,17 +131,18 @@ async def list_command(all_namespaces: bool, output: str | None) -> None:
 
 
 @click.command()
-@job_name
+@optional_job_name
 @ranks_option
 @output_option
+@from_option
 @remember_site
 @asynchronous
-async def status(name: str, ranks: frozenset[int] | None, output: str | None) -> None:
+async def status(name: str | None, ranks: frozenset[int] | None, output: str | None) -> None:
     """Show how a job and each of its ranks stand."""
     from .printing import show, show_data, show_table
 
     async with open_target(name) as target:
-        snapshot = await target.read()
+        name, snapshot = target.name, await target.read()
     pods, found = set(snapshot.pods_of(ranks)), snapshot.status
     if output:
         return show_data(snapshot.to_json(), output)
@@ -155,12 +158,13 @@ async def status(name: str, ranks: frozenset[int] | None, output: str | None) ->
 
 
 @click.command()
-@job_name
+@optional_job_name
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @ranks_option
+@from_option
 @remember_site
 @asynchronous
-async def logs(name: str, follow: bool, ranks: frozenset[int] | None) -> None:
+async def logs(name: str | None, follow: bool, ranks: frozenset[int] | None) -> None:
     """Print every rank's output, each line with its rank."""
     import asyncio
 
@@ -175,5 +179,6 @@ async def logs(name: str, follow: bool, ranks: frozenset[int] | None) -> None:
         pods = (await target.read()).pods_of(ranks)
         if follow:
             await asyncio.gather(*map(copy, pods))
-        for pod in () if follow else pods:
-            await copy(pod)
+        else:
+            for pod in pods:
+                await copy(pod)

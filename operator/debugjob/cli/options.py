@@ -61,6 +61,9 @@ optional_job_name = click.argument("name", metavar="[JOB]", required=False)
 connect_option = _remembered(
     "--connect", multiple=True, metavar="HOST:PORT", help="A node under exec, in place of JOB."
 )
+from_option = _remembered(
+    "--from", "saved", type=click.Path(path_type=Path), metavar="FILE", help="A saved job, in place of JOB."
+)
 env_file_option = _remembered(
     "--env-file", multiple=True, type=click.Path(path_type=Path), help="Add a file's NAME=VALUE lines to every rank."
 )
@@ -124,8 +127,15 @@ async def open_target(name: str | None) -> AsyncIterator[Target]:
 
     from ..targets.local import LocalTarget, is_running_locally
 
-    if bool(name) == bool(chosen("connect")):
-        raise click.UsageError("give either a job's name or --connect")
+    if sum(map(bool, (name, chosen("connect"), chosen("saved")))) != 1:
+        options = {name for parameter in click.get_current_context().command.params for name in parameter.opts}
+        choices = ["a job's name", *sorted(options & {"--connect", "--from"})]
+        raise click.UsageError(f"give either {' or '.join(choices)}")
+    if chosen("saved"):
+        from ..targets.saved import SavedTarget
+
+        yield SavedTarget(chosen("saved"))
+        return
     if name is None:
         from ..targets.connected import ConnectedTarget
 

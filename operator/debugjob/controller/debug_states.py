@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping
 
 from ..api.names import STATE_PORT
+from ..wire.progress import is_job_stalled
 from ..wire.state import HEARTBEAT_SECONDS, StateReport
 
 _LONGEST_RETRY = 30.0
@@ -15,16 +17,22 @@ class DebugStates:
     """The debug states of one job's pods, by pod UID. A pod that cannot be reached has none."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self.states: dict[str, str] = {}
-        self.stalled: set[str] = set()
+        self._reports: dict[str, StateReport] = {}
         self._on_change = on_change
         self._followers: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def states(self) -> dict[str, str]:
+        return {uid: report.state for uid, report in self._reports.items()}
+
+    @property
+    def stalled(self) -> set[str]:
+        return set(self._reports) if is_job_stalled(self._reports.values()) else set()
 
     def follow(self, addresses: Mapping[str, str]) -> None:
         for uid in self._followers.keys() - addresses.keys():
             self._followers.pop(uid).cancel()
-            self.states.pop(uid, None)
-            self.stalled.discard(uid)
+            self._reports.pop(uid, None)
         for uid in addresses.keys() - self._followers.keys():
             self._followers[uid] = asyncio.create_task(self._follow(uid, addresses[uid]))
 
@@ -37,13 +45,12 @@ class DebugStates:
                     while True:
                         report = StateReport.decode(await asyncio.wait_for(reader.readline(), 2 * HEARTBEAT_SECONDS))
                         retry = 0.25
-                        if (self.states.get(uid), uid in self.stalled) != (report.state, report.is_stalled):
-                            self.states[uid] = report.state
-                            (self.stalled.add if report.is_stalled else self.stalled.discard)(uid)
+                        report = dataclasses.replace(report, pauses=())
+                        if self._reports.get(uid) != report:
+                            self._reports[uid] = report
                             self._on_change()
                         await asyncio.sleep(_SHORTEST_GAP)
-            self.stalled.discard(uid)
-            if self.states.pop(uid, None):
+            if self._reports.pop(uid, None):
                 self._on_change()
             await asyncio.sleep(retry)
             retry = min(2 * retry, _LONGEST_RETRY)

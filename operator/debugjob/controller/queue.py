@@ -6,6 +6,8 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+from ..tasks import Tasks
+
 Key = TypeVar("Key", bound=Hashable)
 log = logging.getLogger(__name__)
 
@@ -21,7 +23,7 @@ class WorkQueue(Generic[Key]):
     def __init__(self, work: Callable[[Key], Awaitable[float | None]]) -> None:
         self._work = work
         self._asked: dict[Key, asyncio.Event] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
 
     def __len__(self) -> int:
@@ -30,9 +32,7 @@ class WorkQueue(Generic[Key]):
     def add(self, key: Key) -> None:
         if key not in self._asked:
             self._asked[key] = asyncio.Event()
-            task = asyncio.create_task(self._serve(key))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks.spawn(self._serve(key))
         self._asked[key].set()
 
     def add_all(self) -> None:
@@ -40,9 +40,7 @@ class WorkQueue(Generic[Key]):
             asked.set()
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks.cancel(), return_exceptions=True)
 
     async def _serve(self, key: Key) -> None:
         asked, clock = self._asked[key], asyncio.get_running_loop().time

@@ -1,1 +1,1 @@
-"""Why a job is stuck or dead. `collecting` gathers evidence; the rest is pure."""
+"""Why a job is stuck or dead. All of it is pure: `model` reads the evidence, `rules` judge it, `render` shows that."""

@@ -1,13 +1,15 @@
 """A debuggee as the hub sees it: a process, or a pod's sidecar."""
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ..wire.framing import Json
 from .peer import MALFORMED, Peer, Refusal
+
+_log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
@@ -82,7 +84,7 @@ class Member:
     def _receive(self, message: Json) -> None:
         self.is_lagging = False
         # A debuggee's own requests, such as runInTerminal, are dropped with whatever else is unexpected.
-        with contextlib.suppress(*MALFORMED):
+        try:
             body = message.get("body")
             body = body if isinstance(body, dict) else {}
             if message["type"] == "event":
@@ -90,6 +92,8 @@ class Member:
             elif message["type"] == "response":
                 error = None if message.get("success") else str(message.get("message") or "the request failed")
                 self._unanswered.pop(message["request_seq"])(Reply(body, error))
+        except MALFORMED:
+            _log.debug("a message of a debuggee was dropped", exc_info=True)
 
 
 async def collect(futures: Mapping[Key, asyncio.Future[Reply]], quiet: float, longest: float) -> dict[Key, Reply]:

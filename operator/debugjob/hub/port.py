@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
+from ..tasks import Tasks
 from ..wire.environment import PROTOCOL
 from ..wire.framing import Json
 from .client import Client, Response, View
@@ -44,7 +44,7 @@ class Port:
         self._name, self._view, self._debuggees = name, view, debuggees
         self._services = services or {}
         self._peers: set[Peer] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._changing = asyncio.Lock()  # held while a session opens or closes
         self._expiry: asyncio.TimerHandle | None = None
 
@@ -66,14 +66,9 @@ class Port:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(peer.closed.wait() for peer in peers)), 0.3)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     def _receive(self, peer: Peer, message: Json) -> None:
         if message.get("type") == "request" and type(message.get("seq")) is int and type(message.get("command")) is str:
-            self._spawn(self._answer(peer, message))
+            self._tasks.spawn(self._answer(peer, message))
 
     async def _answer(self, peer: Peer, request: Json) -> None:
         try:
@@ -161,7 +156,7 @@ class Port:
         session = self.session
         if session and session.client.peer is peer:
             delay = LEASE_SECONDS if session.client.is_hub else 0
-            self._expiry = asyncio.get_running_loop().call_later(delay, lambda: self._spawn(self._close(session)))
+            self._expiry = asyncio.get_running_loop().call_later(delay, lambda: self._tasks.spawn(self._close(session)))
 
     async def _dismiss(self, session: Session, farewell: str | None, exit_code: int | None = None) -> None:
         session.output.flush()

@@ -95,9 +95,8 @@ def _environment(main: Fields, notes: list[str]) -> list[Json]:
         if entry.get("name") in _RENDEZVOUS:
             notes.append(f"left out the variable {entry['name']}, which DebugJob sets")
         elif _INDEX in json.dumps(entry.get("valueFrom"), default=str):
-            env += [{"name": entry.get("name"), "value": "$(NODE_RANK)"}] * (
-                entry.get("name") not in ("RANK", "NODE_RANK")
-            )
+            if entry.get("name") not in ("RANK", "NODE_RANK"):
+                env.append({"name": entry.get("name"), "value": "$(NODE_RANK)"})
         else:
             env.append(entry)
     return env

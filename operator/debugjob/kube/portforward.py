@@ -6,11 +6,12 @@ import socket
 
 import aiohttp
 
+from ..tasks import Tasks
 from .client import ApiError, Kube, resource_path
 
 _DATA, _ERRORS = 0, 1
 _CHUNK = 64 * 1024
-_pumps: set[asyncio.Task[None]] = set()
+_pumps = Tasks()
 
 
 async def forward_port(kube: Kube, pod: str, port: int) -> socket.socket:
@@ -27,9 +28,7 @@ async def forward_port(kube: Kube, pod: str, port: int) -> socket.socket:
         ) from None
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
-    pump = asyncio.create_task(_pump(websocket, ours))
-    _pumps.add(pump)
-    pump.add_done_callback(_pumps.discard)
+    _pumps.spawn(_pump(websocket, ours))
     return theirs
 
 

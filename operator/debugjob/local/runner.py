@@ -6,7 +6,6 @@ import functools
 import json
 import os
 import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,11 +17,11 @@ from ..api.status import Condition, JobStatus, Phase, RankStatus
 from ..errors import port_error
 from ..plan.debugging import debug_environment
 from ..plan.ranks import RankPlan, Site, plan_ranks
-from ..sidecar.evidence import inspect
 from ..sidecar.rank import Sidecar
-from ..targets.runs import NOTES, Run
+from ..targets.runs import LAST_WORDS, NOTES, Run
 from ..wire import environment
 from ..wire.exits import first_cause
+from ..wire.progress import is_job_stalled
 from ..wire.ranks import name_ranks
 from ..wire.state import StateReport
 from .commands import command_for, ignored_locally, with_agent
@@ -62,6 +61,7 @@ class LocalJob:
         self.job, self._directory, self._console, self._base_port = job, directory, console, base_port
         self.ports: dict[int, int] = {}
         self._sidecars: dict[int, Sidecar] = {}
+        self._have_spoken: set[int] = set()
         self._ranks: list[RankProcess] = []
         self._running: list[asyncio.Task[None]] = []
         self._changed = asyncio.Event()
@@ -109,7 +109,7 @@ class LocalJob:
         rank, hint = process.rank, f"debugjob debug --local {self.job.metadata.name}"
         settings = debug_environment(self.job, rank, str(directory), hint)
         sidecar = self._sidecars[rank] = Sidecar(settings, self._reports, process, shares_files=True)
-        sidecar.history.listeners.add(self._changed.set)
+        sidecar.state.listeners.add(self._changed.set)
         port = self._base_port + rank if self._base_port else 0
         try:
             self.ports[rank] = await sidecar.start(port, shared=False)
@@ -118,12 +118,12 @@ class LocalJob:
         return {**settings, environment.EXIT_NOTES: str(directory / NOTES)}
 
     async def _reports(self) -> list[StateReport]:
-        return [sidecar.history.report() for sidecar in self._sidecars.values()]
+        return [sidecar.state.report() for sidecar in self._sidecars.values()]
 
     @property
     def is_stalled(self) -> bool:
         running = [sidecar for rank, sidecar in self._sidecars.items() if not self._ranks[rank].exit]
-        return bool(running) and all(sidecar.history.is_stalled for sidecar in running)
+        return is_job_stalled([sidecar.state.report() for sidecar in running])
 
     def interrupt(self, outcome: Outcome) -> None:
         """A second call kills what the first only asked to end."""
@@ -148,8 +148,7 @@ class LocalJob:
             self._outcome = self._judge(settled=settled_at is not None and loop.time() >= settled_at)
             if self._outcome:
                 break
-            with contextlib.suppress(OSError):
-                self.run.write(self.job, self._status())
+            self._record()
             if self.is_stalled and not was_stalled:
                 on_stall()
             was_stalled = self.is_stalled
@@ -159,25 +158,20 @@ class LocalJob:
             self._check_for_agents(ended_only=True)
         for timer in timers:
             timer.cancel()
-        if self._outcome.rank is not None:
-            await asyncio.gather(
-                *(self._note_last_places(rank) for rank in self._sidecars if not self._ranks[rank].exit)
-            )
-        with contextlib.suppress(OSError):
-            self.run.write(self.job, self._status())
+        if self._outcome.phase == "Failed" and self._outcome.reason != "Interrupted":
+            await asyncio.gather(*(sidecar.evidence.keep_last_looks() for sidecar in self._sidecars.values()))
+        self._record()
         return self._outcome
 
-    async def _note_last_places(self, rank: int) -> None:
-        """A survivor may be the cause, and is about to be stopped."""
-        sidecar = self._sidecars[rank]
-        programs = [process for process in sidecar.processes if process.kind == "program"]
-        for report in await asyncio.gather(*(inspect(p, 0.01, sidecar.run_dir, self._ranks[rank]) for p in programs)):
-            main = next((thread for thread in report.get("threads", ()) if thread["isMain"]), None)
-            own = [frame for frame in main["frames"] if frame["source"]] if main else []
-            with contextlib.suppress(OSError), (sidecar.run_dir / NOTES).open("a") as notes:
-                if main and own:
-                    seen = {"at": time.time(), "rank": report.get("rank"), "place": own[-1], "wait": main["wait"]}
-                    notes.write(f"\n{json.dumps(seen)}\n")
+    def _record(self) -> None:
+        """A rank's last words come before the status that says that it has ended."""
+        with contextlib.suppress(OSError):
+            for rank, sidecar in self._sidecars.items():
+                if rank not in self._have_spoken and (self._outcome or self._ranks[rank].exit):
+                    self._have_spoken.add(rank)
+                    (sidecar.run_dir / LAST_WORDS).write_text(json.dumps(sidecar.evidence.last_words()))
+        with contextlib.suppress(OSError):
+            self.run.write(self.job, self._status())
 
     def _judge(self, settled: bool) -> Outcome | None:
         exits = [process.exit for process in self._ranks if process.exit]
@@ -187,7 +181,7 @@ class LocalJob:
             return Outcome("Succeeded", "Completed", "every rank exited with code 0", 0)
         if self.job.spec.success_policy == "Federator" and federator and not federator.code:
             return Outcome("Succeeded", "Completed", "the federator exited with code 0", 0)
-        is_holding = any(sidecar.history.state == "Holding" for sidecar in self._sidecars.values())
+        is_holding = any(sidecar.state.current == "Holding" for sidecar in self._sidecars.values())
         if failures and (len(exits) == len(self._ranks) or (settled and not is_holding)):
             first = first_cause(failures)
             return Outcome("Failed", first.reason, f"rank {first.rank} {first.message}", first.code, first.rank)
@@ -211,7 +205,7 @@ class LocalJob:
                     "role": "client" if process.rank else "federator",
                     "state": "Running",
                     "endpoint": port and f"127.0.0.1:{port}",
-                    "debug": sidecar and sidecar.history.state,
+                    "debug": sidecar and sidecar.state.current,
                 }
             )
             rank = rank.ended(process.exit.code, process.exit.reason, process.exit.message) if process.exit else rank
@@ -235,8 +229,7 @@ class LocalJob:
     async def _end(self) -> None:
         self._outcome = self._outcome or Outcome("Failed", "Interrupted", "the run was ended", 1)
         if self._running:
-            with contextlib.suppress(OSError):
-                self.run.write(self.job, self._status())
+            self._record()
         for process in self._ranks:
             process.stop()
         await asyncio.gather(*self._running, return_exceptions=True)

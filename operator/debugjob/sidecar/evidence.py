@@ -1,35 +1,131 @@
-"""Collects each process's stacks: from its agent, or from outside when that cannot run."""
+"""Puts the rank's Report together: from its agents, from outside where one cannot run, and from the history."""
 
 import asyncio
 import contextlib
 import os
 import signal
+import time
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ..wire import environment
+from ..wire import environment, records
 from ..wire.framing import Json
+from ..wire.records import Gap, Rank, Source, to_wire
+from .history import MOST_SAMPLES
 from .launcher import Launcher, ring
 from .processes import Process
+from .pulses import STILL_SECONDS
+from .state import DebugState
 
 _GIL_SECONDS = 0.8  # an agent that has not spoken by then is taken to be locked out
+_PROMPT_SECONDS = 0.1
+_GLANCE_SECONDS = 0.2
 _REPORT_SECONDS = 4.0
 _DUMP_SECONDS = 0.5
 _MOST_DUMP_BYTES = 1024 * 1024
+_MOST_ENDED = 256
 
 
-async def inspect(process: Process, seconds: float, run_dir: Path, launcher: Launcher) -> Json:
-    facts = {"pid": process.pid, "kind": process.kind, **process.identity}
-    heard, report = process.ask("ping"), process.ask("inspect", seconds=seconds)
-    await asyncio.wait([heard], timeout=_GIL_SECONDS)
-    if not heard.done():
-        before = await launcher.process_status(process.pid)
-        dump = await _dump(process.pid, run_dir)
-        await asyncio.wait([heard], timeout=max(seconds - _GIL_SECONDS, 0))
-        if not heard.done():
-            return {**facts, "dump": dump, "statuses": [before, await launcher.process_status(process.pid)]}
-    await asyncio.wait([report], timeout=seconds + _REPORT_SECONDS)
-    answer = report.result() if report.done() else None
-    return {**facts, **answer} if isinstance(answer, dict) else {**facts, "dump": await _dump(process.pid, run_dir)}
+class Evidence:
+    def __init__(self, processes: Collection[Process], state: DebugState, run_dir: Path, launcher: Launcher) -> None:
+        self._processes, self._state, self._run_dir, self._launcher = processes, state, run_dir, launcher
+        self._ended: dict[Rank | None, Process] = {}  # the last of each rank
+
+    def remember(self, process: Process) -> None:
+        """Once it has ended."""
+        process.history.ended_at = time.time()
+        if process.kind == "program":
+            self._ended[process.history.rank] = process
+        if len(self._ended) > _MOST_ENDED:
+            del self._ended[next(iter(self._ended))]
+        if all(other.pid != process.pid for other in self._processes):  # as after an exec
+            for suffix in (environment.STACKS_SUFFIX, environment.BELL_SUFFIX):
+                with contextlib.suppress(OSError):
+                    (self._run_dir / f"{process.pid}{suffix}").unlink()
+
+    def begin_anew(self) -> None:
+        self._ended.clear()
+
+    async def report(self, seconds: float, samples: int, paused_pids: Sequence[int]) -> Json:
+        processes = list(self._processes)
+        has_programs = any(process.kind == "program" for process in processes)
+        looks = await asyncio.gather(
+            *(self._look(p, 0 if has_programs and p.kind == "launcher" else seconds) for p in processes)
+        )
+        histories = [
+            process.history.to_wire(process.pid, samples) for process in processes if process.kind == "program"
+        ]
+        histories += [_with_last_look(process, samples) for process in self._ended.values()]
+        return {**self._envelope(paused_pids), "processes": looks, "histories": histories if seconds else []}
+
+    def last_words(self) -> Json:
+        """For after the pod has ended, when nobody can ask."""
+        programs = [*self._ended.values(), *(process for process in self._processes if process.kind == "program")]
+        return {**self._envelope(()), "histories": [_with_last_look(process, MOST_SAMPLES) for process in programs]}
+
+    def _envelope(self, paused_pids: Sequence[int]) -> Json:
+        state = self._state
+        report = records.Report(
+            state.current, state.is_stalled, tuple(paused_pids), (), (), time.time(), records.VERSION
+        )
+        return dict(to_wire(report))
+
+    async def keep_a_look(self, process: Process) -> None:
+        """It may be killed before anyone asks."""
+        look = await process.ask("inspect", seconds=_GLANCE_SECONDS, isStill=True, mayProbe=False)
+        if isinstance(look, dict) and "failure" not in look:
+            process.history.last_look = look
+
+    async def keep_last_looks(self) -> None:
+        """A survivor may be the cause, and is about to be stopped."""
+        programs = [process for process in self._processes if process.kind == "program"]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(self.keep_a_look, programs)), _REPORT_SECONDS / 2)
+
+    async def _look(self, process: Process, seconds: float) -> Json:
+        history = process.history
+        is_still = history.still_seconds >= STILL_SECONDS
+        is_locked_out = is_still and history.silent_seconds >= STILL_SECONDS and process.kind != "launcher"
+        heard, answer = process.ask("ping"), process.ask("inspect", seconds=seconds, isStill=is_still)
+        outside = await self._from_outside(
+            process, heard, _GLANCE_SECONDS if is_locked_out else max(seconds, _GIL_SECONDS)
+        )
+        if outside is None:
+            await asyncio.wait([answer], timeout=seconds + _REPORT_SECONDS)
+            if not answer.done():  # a call may have taken the GIL after it had spoken
+                outside = await self._from_outside(process, process.ask("ping"), _GIL_SECONDS)
+        if outside is not None:
+            return dict(to_wire(outside))
+        if not answer.done():
+            reason = "its agent took too long to look"
+        elif not isinstance(look := answer.result(), dict):
+            reason = records.ENDED_MEANWHILE.reason
+        elif "failure" in look:
+            reason = f"its agent could not look ({look['failure']})"
+        else:
+            return look
+        gap = Gap(Source.THREADS, reason)
+        return dict(to_wire(records.Process(process.pid, process.kind, rank=history.rank, gaps=(gap,))))
+
+    async def _from_outside(
+        self, process: Process, ping: asyncio.Future[object], seconds: float
+    ) -> records.Process | None:
+        """Only if it does not answer in that time: faulthandler is not safe while Python's frames change."""
+        await asyncio.wait([ping], timeout=_PROMPT_SECONDS)
+        if ping.done():
+            return None
+        began, before = time.monotonic(), await self._launcher.process_status(process.pid)
+        await asyncio.wait([ping], timeout=seconds)
+        statuses = before, await self._launcher.process_status(process.pid)
+        if ping.done():
+            return None
+        took, dump = time.monotonic() - began, await _dump(process.pid, self._run_dir)
+        rank = process.history.rank
+        return records.Process(process.pid, process.kind, rank=rank, dump=dump, statuses=statuses, seconds=took)
+
+
+def _with_last_look(process: Process, samples: int) -> Json:
+    return {**process.history.to_wire(process.pid, samples), "lastLook": process.history.last_look}
 
 
 async def _dump(pid: int, run_dir: Path) -> str:
@@ -46,9 +142,3 @@ async def _dump(pid: int, run_dir: Path) -> str:
             text += more
         return text.decode(errors="replace")
     return ""
-
-
-def forget(process: Process, run_dir: Path) -> None:
-    for suffix in (environment.STACKS_SUFFIX, environment.BELL_SUFFIX):
-        with contextlib.suppress(OSError):
-            (run_dir / f"{process.pid}{suffix}").unlink()

@@ -1,7 +1,7 @@
 """The rank's Python processes, each of which keeps a connection to us. Messages are JSON lines with a `type`.
 
 From an agent:
-    hello {protocol, pid, kind, state}   first, and again if we restart
+    hello {protocol, pid, kind, state, log}   first, and again if we restart
     gate {id, wait}                      before user code runs; answered "attached" if a client has come
     promoted                             a worker now wants the debugger
     state {state}                        "", Waiting or Holding
@@ -9,28 +9,32 @@ From an agent:
     show_workers_error {id, pid, number} it holds an error that this loader worker raised; answered once that shows
     paused {id, seconds}                 answered with how many of those last seconds some rank was paused
     failed {message}                     the debugger could not start
-    reply {id, value}                    to ping, pulse or inspect
+    reply {id, value}                    to ping, pulse or inspect; {failure} if it could not look
     identity {rank}                      its rank, once torch knows it
     dap {token}                          first on a second connection, which then carries DAP
 To an agent:
     answer {id, value}
     preload, wake {token}, sleep         import, start or stop the debugger
     watch {lines, functions}             where a worker should ask to be promoted
-    ping, pulse, inspect {id, seconds}   say anything; say whether it has moved; report its stacks
+    ping {id}, pulse {id}                say anything; send a Pulse
+    inspect {id, seconds, isStill, mayProbe}   send a Process; see wire/records.py
     show_workers_error {id, number}      stop at that error of its own, if it still has it
     promote, show_kept, end, notice {text}
 """
 
 import asyncio
-import contextlib
 import itertools
 import json
+import logging
 from collections.abc import Callable
 from typing import cast
 
 from ..hub.member import Member
 from ..hub.peer import MALFORMED
 from ..wire.framing import Json
+from .history import ProcessHistory
+
+_log = logging.getLogger(__name__)
 
 _LONGEST_LINE = 16 * 1024 * 1024
 
@@ -44,7 +48,7 @@ class Process(asyncio.Protocol):
         self.keeps_error = False
         self.member: Member | None = None
         self._on_message, self._on_exit = on_message, on_exit
-        self.identity: Json = {}
+        self.history = ProcessHistory()
         self._unfinished = b""
         self._questions: dict[int, asyncio.Future[object]] = {}
         self._numbers = itertools.count(1)
@@ -57,20 +61,27 @@ class Process(asyncio.Protocol):
         if len(self._unfinished) > _LONGEST_LINE:
             self.transport.abort()
         for line in lines:
-            with contextlib.suppress(*MALFORMED):
+            try:
                 message = json.loads(line)
                 if message["type"] == "reply":
-                    self._questions.pop(message["id"]).set_result(message["value"])
+                    self._resolve(message["id"], message["value"])
                 else:
                     self._on_message(self, message)
+            except MALFORMED:
+                _log.debug("a message of process %d was dropped", self.pid, exc_info=True)
+
+    def _resolve(self, number: int, value: object) -> None:
+        answer = self._questions.pop(number)
+        if not answer.cancelled():
+            answer.set_result(value)
 
     def connection_lost(self, error: Exception | None) -> None:
-        while self._questions:
-            self._questions.popitem()[1].set_result(True)
+        for number in list(self._questions):
+            self._resolve(number, None)
         self._on_exit(self)
 
     def ask(self, kind: str, **fields: object) -> asyncio.Future[object]:
-        """A process that ends first answers True."""
+        """A process that ends first answers None."""
         number = next(self._numbers)
         answer = self._questions[number] = asyncio.get_running_loop().create_future()
         self.tell(kind, id=number, **fields)

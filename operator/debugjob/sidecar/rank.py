@@ -2,38 +2,52 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import secrets
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from ..hub.client import View
 from ..hub.member import Member
 from ..hub.peer import Peer
 from ..hub.port import Port
 from ..hub.session import Session
+from ..tasks import Tasks
 from ..wire import environment
 from ..wire.framing import Json
-from . import kept_errors
-from .evidence import forget
+from ..wire.records import Rank
+from . import debug_log, kept_errors
+from .evidence import Evidence
 from .launcher import Launcher
-from .pauses import History, Peers, paused_within
+from .pauses import Peers, paused_within
 from .processes import Process
+from .pulses import Pulses
 from .services import Services
-from .stalls import watch_for_stalls
+from .state import DebugState
+
+_log = logging.getLogger(__name__)
 
 _GATE_SECONDS = 12.0  # for a new process to take the breakpoints; its agent gives up a little later
 _FIRST_PROCESS_SECONDS = 2.0
 
 
 class Sidecar:
-    def __init__(self, settings: Mapping[str, str], peers: Peers, launcher: Launcher, shares_files: bool) -> None:
+    def __init__(
+        self,
+        settings: Mapping[str, str],
+        peers: Peers,
+        launcher: Launcher,
+        shares_files: bool,
+        state: DebugState | None = None,
+    ) -> None:
         self.rank, self.pod = int(settings[environment.POD_RANK]), settings[environment.POD_NAME]
-        self.history = History()
-        self.elsewhere = History()  # other ranks' pauses, as a hub tells of them
+        self.state = state or DebugState()
+        self.elsewhere = DebugState()  # other ranks' pauses, as a hub tells of them
         self.processes: dict[Process, None] = {}
         self.run_dir = Path(settings[environment.RUN_DIR])
+        self.evidence = Evidence(self.processes, self.state, self.run_dir, launcher)
+        self.tasks = Tasks()
         sync_dir = settings.get(environment.SYNC_DIR)
         services = Services(self, launcher, Path(sync_dir) if sync_dir else None)
         self.port = Port(f"rank {self.rank}", View(shares_files=shares_files), self, services.handlers())
@@ -44,7 +58,6 @@ class Sidecar:
         self._waking: dict[str, Member] = {}  # by token
         self._watched: Json = {}
         self._changed = asyncio.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._wait_deadline: float | None = None
         self._servers: list[asyncio.Server] = []
 
@@ -58,22 +71,20 @@ class Sidecar:
             await loop.create_unix_server(lambda: Process(self._receive, self._exited), path, backlog=512)
         )
         os.chmod(path, 0o666 if shared else 0o600)
-        self.spawn(watch_for_stalls(self.processes, self.history, self._stall_seconds))
+        self.tasks.spawn(Pulses(self.processes, self.state, self._stall_seconds, self._on_still).run())
         return int(self._servers[0].sockets[0].getsockname()[1])
 
     async def stop(self) -> None:
         for server in self._servers:
             server.close()
         await self.port.shut_down()
-        for task in self._tasks:
-            task.cancel()
+        self.tasks.cancel()
         for process in self.processes:
             process.transport.close()
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _on_still(self, process: Process) -> None:
+        _log.debug("rank %s stands still; keeping a look at it", process.history.rank)
+        self.tasks.spawn(self.evidence.keep_a_look(process))
 
     def mark(self, name: str, present: bool = True) -> None:
         with contextlib.suppress(OSError):  # a marker only saves a round trip
@@ -85,7 +96,8 @@ class Sidecar:
         for marker in (environment.HELD_MARKER, environment.ENDED_MARKER):
             self.mark(marker, False)
         self.mark(environment.RELEASED_MARKER, bool(self._session and self._session.is_configured))
-        self.history.set_stalled(False)
+        self.state.set_stalled(False)
+        self.evidence.begin_anew()
 
     async def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
@@ -102,7 +114,7 @@ class Sidecar:
         for process in self.processes:
             self._wake(process)
         self.changed()
-        self.spawn(kept_errors.offer_while_holding(session, self.processes, self._is_any_rank_holding))
+        self.tasks.spawn(kept_errors.offer_while_holding(session, self.processes, self._is_any_rank_holding))
         if not session.client.is_hub:  # so that an editor's first breakpoints are confirmed at once
             await self._until(lambda: session.members, _FIRST_PROCESS_SECONDS)
 
@@ -121,7 +133,7 @@ class Sidecar:
         states = {"Waiting" if process.is_at_gate else process.state for process in self.processes}
         if session:
             states |= {"Attached", "Paused" if session.threads.stopped else ""}
-        self.history.enter(next((s for s in ("Holding", "Paused", "Waiting", "Attached") if s in states), "Detached"))
+        self.state.enter(next((s for s in ("Holding", "Paused", "Waiting", "Attached") if s in states), "Detached"))
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
 
@@ -144,6 +156,9 @@ class Sidecar:
     # Processes
 
     def _receive(self, process: Process, message: Json) -> None:
+        if message.get("log"):
+            debug_log.turn_on()
+        _log.debug("pod %d, process %s: %s", self.rank, message.get("pid", process.pid), message["type"])
         match message["type"]:
             case "dap":
                 return self._connect_debugger(process, message["token"])
@@ -160,15 +175,15 @@ class Sidecar:
             case "state":
                 process.state = str(message["state"])
             case "identity":
-                process.identity = {"rank": int(message["rank"])}
+                process.history.rank = Rank(int(message["rank"]))
             case "kept":
                 process.keeps_error = True
             case "show_workers_error":
-                self.spawn(self._show_workers_error(process, message))
+                self.tasks.spawn(self._show_workers_error(process, message))
             case "gate":
-                self.spawn(self._hold_at_gate(process, message["id"], message["wait"]))
+                self.tasks.spawn(self._hold_at_gate(process, message["id"], message["wait"]))
             case "paused":
-                self.spawn(self._answer_paused(process, message["id"], float(message["seconds"])))
+                self.tasks.spawn(self._answer_paused(process, message["id"], float(message["seconds"])))
             case "failed":
                 self._drop_member(process)
                 news = f"process {process.pid} runs on without a debugger: {message['message']}"
@@ -178,9 +193,10 @@ class Sidecar:
         return self.changed()
 
     def _exited(self, process: Process) -> None:
-        self.processes.pop(process, None)
-        if all(other.pid != process.pid for other in self.processes):  # as after an exec
-            forget(process, self.run_dir)
+        if process in self.processes:
+            _log.debug("pod %d, process %d: gone", self.rank, process.pid)
+            del self.processes[process]
+            self.evidence.remember(process)
         self._drop_member(process)
         self.changed()
 
@@ -238,10 +254,10 @@ class Sidecar:
 
     async def _answer_paused(self, process: Process, question: int, seconds: float) -> None:
         reports = [self.elsewhere.report(), *await self._peers()]
-        process.tell("answer", id=question, value=paused_within(seconds, [self.history.report(), *reports]))
+        process.tell("answer", id=question, value=paused_within(seconds, [self.state.report(), *reports]))
 
     async def _is_any_rank_holding(self) -> bool:
-        return any(report.state == "Holding" for report in [self.history.report(), *await self._peers()])
+        return any(report.state == "Holding" for report in [self.state.report(), *await self._peers()])
 
     async def _show_workers_error(self, parent: Process, question: Json) -> None:
         worker = next((process for process in self.processes if process.pid == question["pid"]), None)

@@ -1,6 +1,6 @@
 """Requests of our own on the debug port. They need no session, and disturb none.
 
-debugjob/evidence {seconds}   the rank's state, and each process's stacks after watching it that long
+debugjob/evidence {seconds, samples}   a Report, after watching that long; see wire/records.py
 debugjob/describe             who this is
 debugjob/paused {isPaused}    another rank, which we may have no way to ask, is paused or no longer
 debugjob/prepare              the command's end no longer ends the rank, since its peers are about to be killed
@@ -19,7 +19,6 @@ from ..hub.port import version_mismatch
 from ..hub.session import Handler
 from ..wire import environment
 from ..wire.framing import Json
-from .evidence import inspect
 from .launcher import Launcher
 from .overlay import Overlay
 
@@ -48,17 +47,13 @@ class Services:
 
     async def _describe(self, arguments: Json) -> Json:
         sidecar = self._sidecar
-        return {"rank": sidecar.rank, "pod": sidecar.pod, "state": sidecar.history.state}
+        return {"rank": sidecar.rank, "pod": sidecar.pod, "state": sidecar.state.current}
 
     async def _evidence(self, arguments: Json) -> Json:
         sidecar, seconds = self._sidecar, min(float(arguments["seconds"]), _LONGEST_WATCH)
-        reports = await asyncio.gather(
-            *(inspect(p, seconds, sidecar.run_dir, self._launcher) for p in sidecar.processes)
-        )
-        facts = {"processes": reports, "isStalled": sidecar.history.is_stalled}
         session = sidecar.port.session
         paused = [thread.pid for thread in session.threads.stopped] if session else []
-        return {**await self._describe(arguments), **facts, "pausedPids": paused}
+        return await sidecar.evidence.report(seconds, int(arguments.get("samples", 0)), paused)
 
     async def _paused(self, arguments: Json) -> None:
         self._sidecar.elsewhere.enter("Paused" if arguments["isPaused"] else "Detached")
@@ -68,14 +63,14 @@ class Services:
         if self._abandoned:
             self._abandoned.cancel()
         self._abandoned = asyncio.get_running_loop().call_later(
-            _ABANDONED_SECONDS, lambda: self._sidecar.spawn(self._finish_abandoned_restart())
+            _ABANDONED_SECONDS, lambda: self._sidecar.tasks.spawn(self._finish_abandoned_restart())
         )
 
     async def _finish_abandoned_restart(self) -> None:
-        await (self._start if self._is_halted or not self._sidecar.processes else self._unprepare)({})
-
-    async def _unprepare(self, arguments: Json) -> None:
-        self._sidecar.mark(environment.RESTARTING_MARKER, False)
+        if self._is_halted or not self._sidecar.processes:
+            await self._start({})
+        else:
+            self._sidecar.mark(environment.RESTARTING_MARKER, False)
 
     async def _halt(self, arguments: Json) -> None:
         await self._prepare(arguments)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from ..api.names import AWAITS_SOURCE_ANNOTATION
 from ..api.spec import DebugJob
 from ..errors import UserError
-from ..targets.target import NoSuchJob, Snapshot, Target, may_pass
+from ..evidence.snapshot import Snapshot
+from ..targets.target import NoSuchJob, Target, may_pass
 from ..wire.ranks import name_ranks
 from .restarting import ask_all, lines_to, rerun
 from .source import Source, SourceFile
@@ -98,9 +99,9 @@ class Development:
 
     async def _bring_up(self, always_rerun: bool = False) -> None:
         snapshot = await self._await_pods()
-        self._served = snapshot.job.metadata.uid, snapshot.status.attempt
         if can_rerun_in_place(snapshot) and (always_rerun or snapshot.job.spec.sync):
             await restart_in_place(self._target, snapshot, self._source, self._say)
+        self._served = snapshot.job.metadata.uid, snapshot.status.attempt
 
     async def _await_pods(self) -> Snapshot:
         shown: dict[int, str] = {}
@@ -133,6 +134,7 @@ class Development:
             except UserError as error:
                 if not may_pass(error):
                     raise
+                self._say(f"{error}; trying again")
 
     async def restart_on_save(self) -> None:
         from watchfiles import awatch

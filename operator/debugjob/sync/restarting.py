@@ -8,8 +8,10 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator
 
 from ..api.model import Json
 from ..errors import UserError
+from ..evidence.snapshot import Snapshot
 from ..targets.requests import SidecarLine
-from ..targets.target import Snapshot, Target
+from ..targets.target import Target
+from ..wire.ranks import name_ranks
 from .source import SourceFile
 
 _PIECE_BYTES = 512 * 1024
@@ -96,4 +98,8 @@ async def rerun(lines: list[SidecarLine], files: dict[str, SourceFile] | None, s
         if files is not None:
             await send(lines, files, say)
     finally:
-        await asyncio.gather(*(_ask(line, "start") for line in lines), return_exceptions=True)
+        starts = await asyncio.gather(*(_ask(line, "start") for line in lines), return_exceptions=True)
+    failures = {line.pod: start for line, start in zip(lines, starts, strict=True) if isinstance(start, Exception)}
+    if failures:
+        cause = next(iter(failures.values()))
+        raise UserError(f"{name_ranks(failures)} did not start again: {cause}; run debugjob restart once more")

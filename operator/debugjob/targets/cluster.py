@@ -13,13 +13,19 @@ from ..api.model import Json
 from ..api.spec import DebugJob
 from ..api.status import JobStatus
 from ..errors import UserError
+from ..evidence.snapshot import Snapshot
 from ..kube.client import ApiError, Kube, resource_path
 from ..kube.portforward import forward_port
+from ..wire.environment import LAST_WORDS
+from ..wire.records import PodIndex
 from ..wire.text import LineSplitter
-from .target import LOG_TAIL_BYTES, NoSuchJob, Record, Snapshot, may_pass
+from .target import LOG_TAIL_BYTES, NoSuchJob, Remains, may_pass
 
 _FRESH_SECONDS = 0.2  # every rank's log and forward asks for the job
 _POLL_SECONDS = 0.3
+_LOG_LINES = 400
+_MOST_LOGS_AT_ONCE = 32
+_MOST_LAST_WORDS_BYTES = 4 * 2**20
 _NOT_INSTALLED = "this cluster has no DebugJob API; install the chart, or add --local for a local run"
 
 
@@ -135,39 +141,53 @@ class ClusterTarget:
                     raise
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def records(self, ended: Collection[int], with_logs: bool) -> dict[int, Record]:
-        kube, records, by_uid = self.kube, {}, {}
-        async for pod in kube.items(
-            resource_path("pods", kube.namespace), labelSelector=f"{names.JOB_LABEL}={self.name}"
-        ):
+    async def remains(
+        self, with_logs: Collection[PodIndex], with_last_words: Collection[PodIndex]
+    ) -> dict[int, Remains]:
+        kube, remains, by_uid = self.kube, {}, {}
+        selector = f"{names.JOB_LABEL}={self.name}"
+        async for pod in kube.items(resource_path("pods", kube.namespace), labelSelector=selector):
             rank = pod["metadata"]["labels"].get(names.RANK_LABEL, "")
-            containers = [c["name"] for c in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))]
+            containers = tuple(c["name"] for c in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())))
             main = [c for c in pod["status"].get("containerStatuses", ()) if c["name"] == names.MAIN_CONTAINER]
             notes = main[0]["state"].get("terminated", {}).get("message", "") if main else ""
             if rank.isdecimal():
-                records[int(rank)] = Record(notes, containers=containers)
+                remains[int(rank)] = Remains(notes, containers=containers)
                 if pod["status"].get("phase") != "Running":
-                    by_uid[pod["metadata"]["uid"]] = records[int(rank)]
-        with contextlib.suppress(ApiError):  # Events only add detail
-            events = kube.items(
-                resource_path("events", kube.namespace), fieldSelector="type=Warning,involvedObject.kind=Pod"
-            )
-            for event in [event async for event in events] if by_uid else ():
-                record = by_uid.get(event["involvedObject"].get("uid"))
-                if record and event.get("reason") != "DeadlineExceeded":  # which is how we stop survivors
-                    record.events = [*record.events[-2:], event.get("message", "")[:300]]
-        wanted = [pod for pod in ended if with_logs and pod in records]
-        for index, log in zip(wanted, await asyncio.gather(*map(self._log_tail, wanted)), strict=True):
-            records[index].log = log
-        return records
+                    by_uid[pod["metadata"]["uid"]] = remains[int(rank)]
+        if by_uid:
+            await self._add_warnings(by_uid)
+        reading = asyncio.Semaphore(_MOST_LOGS_AT_ONCE)
 
-    async def _log_tail(self, pod: int) -> str:
-        query = {"container": names.MAIN_CONTAINER, "tailLines": "400", "limitBytes": str(4 * LOG_TAIL_BYTES)}
+        async def add_log(pod: int) -> None:
+            async with reading:
+                remains[pod].log = await self._log_tail(pod, names.MAIN_CONTAINER, _LOG_LINES, LOG_TAIL_BYTES)
+
+        async def add_last_words(pod: int) -> None:
+            async with reading:
+                tail = await self._log_tail(pod, names.SIDECAR_CONTAINER, _LOG_LINES, _MOST_LAST_WORDS_BYTES)
+            remains[pod].last_words = tail.rpartition(LAST_WORDS)[2].partition("\n")[0]
+
+        await asyncio.gather(
+            *map(add_log, remains.keys() & with_logs), *map(add_last_words, remains.keys() & with_last_words)
+        )
+        return remains
+
+    async def _add_warnings(self, by_uid: dict[str, Remains]) -> None:
+        path = resource_path("events", self.kube.namespace)
+        with contextlib.suppress(ApiError):  # Events only add detail
+            async for event in self.kube.items(path, fieldSelector="type=Warning,involvedObject.kind=Pod"):
+                remains = by_uid.get(event["involvedObject"].get("uid"))
+                if remains and event.get("reason") != "DeadlineExceeded":  # which is how we stop survivors
+                    remains.events = (*remains.events[-2:], event.get("message", "")[:300])
+
+    async def _log_tail(self, pod: int, container: str, lines: int, most_bytes: int) -> str:
+        """Cut here, since the server's limitBytes would keep the beginning."""
+        tail = b""
         with contextlib.suppress(ApiError):
-            return b"".join([chunk async for chunk in self.kube.stream(self._log_path(pod), **query)]).decode(
-                errors="replace"
-            )
-        return ""
+            async for chunk in self.kube.stream(self._log_path(pod), container=container, tailLines=str(lines)):
+                tail = (tail + chunk)[-most_bytes:]
+        return tail.decode(errors="replace")
 
     def _log_path(self, pod: int) -> str:
         return f"{resource_path('pods', self.kube.namespace, names.rank_name(self.name, pod))}/log"

@@ -9,9 +9,11 @@ from ..api.load import parse_job
 from ..api.names import API_VERSION, KIND
 from ..api.status import JobStatus, RankStatus
 from ..errors import UserError
+from ..evidence.snapshot import Snapshot
+from ..wire.records import PodIndex
 from .local import connect
 from .requests import SidecarLine
-from .target import Record, Snapshot
+from .target import Remains
 
 _PATIENCE_SECONDS = 5.0
 
@@ -71,5 +73,7 @@ class ConnectedTarget:
     def log(self, pod: int, follow: bool) -> AsyncIterator[str]:
         raise UserError("the logs of such a job are its scheduler's")
 
-    async def records(self, ended: Collection[int], with_logs: bool) -> dict[int, Record]:
+    async def remains(
+        self, with_logs: Collection[PodIndex], with_last_words: Collection[PodIndex]
+    ) -> dict[int, Remains]:
         return {}

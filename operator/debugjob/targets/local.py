@@ -7,9 +7,11 @@ import time
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
+from ..evidence.snapshot import Snapshot
+from ..wire.records import PodIndex
 from ..wire.text import LineSplitter
-from .runs import NOTES, Run, all_runs
-from .target import LOG_TAIL_BYTES, NoSuchJob, Record, Snapshot
+from .runs import LAST_WORDS, NOTES, Run, all_runs
+from .target import LOG_TAIL_BYTES, NoSuchJob, Remains
 
 _POLL_SECONDS = 0.1
 
@@ -59,12 +61,17 @@ class LocalTarget:
         for line in splitter.flush():
             yield line
 
-    async def records(self, ended: Collection[int], with_logs: bool) -> dict[int, Record]:
+    async def remains(
+        self, with_logs: Collection[PodIndex], with_last_words: Collection[PodIndex]
+    ) -> dict[int, Remains]:
         pods = range((await self.read()).job.spec.world_size)
-        records = {pod: Record(_tail(self.run.rank_directory(pod) / NOTES)) for pod in pods}
-        for pod in ended if with_logs else ():
-            records[pod].log = _tail(self.run.log_path(pod))
-        return records
+        remains = {pod: Remains(_tail(self.run.rank_directory(pod) / NOTES)) for pod in pods}
+        for pod in with_logs:
+            remains[pod].log = _tail(self.run.log_path(pod))
+        for pod in with_last_words:
+            with contextlib.suppress(FileNotFoundError):
+                remains[pod].last_words = (self.run.rank_directory(pod) / LAST_WORDS).read_text(errors="replace")
+        return remains
 
 
 def _tail(path: Path) -> str:

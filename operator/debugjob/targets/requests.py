@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 
 from ..api.model import Json
 from ..errors import UserError
+from ..evidence.snapshot import Snapshot
 from ..hub.member import Member
 from ..hub.peer import Peer
 from ..wire.environment import PROTOCOL
-from .target import Snapshot, Target
+from .target import Target
 
 
 class SidecarLine:

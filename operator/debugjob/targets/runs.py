@@ -15,9 +15,9 @@ from ..api.load import parse_stored_job
 from ..api.spec import DebugJob
 from ..api.status import JobStatus
 from ..errors import UserError
-from .target import Snapshot
+from ..evidence.snapshot import Snapshot
 
-NOTES = "exit-notes"  # in a rank's directory
+NOTES, LAST_WORDS = "exit-notes", "last-words.json"  # in a rank's directory
 _KEPT_RUNS = 20
 
 

@@ -16,6 +16,8 @@ ATTACH_HINT = "_DEBUGJOB_ATTACH_HINT"
 DEBUGPY_DIR = "_DEBUGJOB_DEBUGPY_DIR"
 EXIT_NOTES = "_DEBUGJOB_EXIT_NOTES"
 PARENT_KIND = "_DEBUGJOB_PARENT_KIND"  # set by each agent for its children
+DEBUG_LOG = "DEBUGJOB_DEBUG_LOG"  # the user's to set
+LAST_WORDS = "debugjob-history "  # begins the line of a sidecar's log that holds its last Report
 
 # In the run directory. The markers let a starting process skip the round trip to its sidecar.
 SOCKET = "agent.sock"

@@ -4,7 +4,7 @@ A container's finish time has whole seconds, while victims follow a culprit with
 and the launcher append JSON lines with exact times to the termination message:
     {"at": 1.5, "error": "KeyError: 'Dog' (train.py:13)", "lostPeer": false}
     {"at": 1.7, "signal": 0}
-Other lines, and other keys, are for `debugjob why`; see diagnose/evidence.py.
+Other lines, and other keys, are for `debugjob why`; see Note in records.py.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""What a sidecar's state port says: one JSON line on connecting, and one at each change. It reads nothing."""
+"""What a sidecar's state port says: one JSON line on connecting, and one at each change.
+
+A caller that sends WHOLE_JOB gets one more, with the pauses of every rank. Any other byte ends the connection.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from dataclasses import dataclass
 STATES = ("Detached", "Waiting", "Attached", "Paused", "Holding")
 HEARTBEAT_SECONDS = 30
 MAX_PAUSES = 256
+WHOLE_JOB = b"?"
 
 
 @dataclass(frozen=True)
@@ -16,15 +20,19 @@ class StateReport:
     # Past and present pauses as (began, ended) in seconds ago, so that clocks need not agree.
     pauses: tuple[tuple[float, float], ...] = ()
     is_stalled: bool = False
+    awaits_device: bool = False  # as long as a stall takes, but for its own GPU
+    is_whole_job: bool = False
 
     def encode(self) -> bytes:
-        return json.dumps({"state": self.state, "pauses": self.pauses, "stalled": self.is_stalled}).encode() + b"\n"
+        flags = {"stalled": self.is_stalled, "awaitsDevice": self.awaits_device, "wholeJob": self.is_whole_job}
+        return json.dumps({"state": self.state, "pauses": self.pauses, **flags}).encode() + b"\n"
 
     @classmethod
     def decode(cls, line: bytes) -> StateReport:
         try:
             report = json.loads(line)
             pauses = tuple((float(began), float(ended)) for began, ended in report["pauses"][-MAX_PAUSES:])
-            return cls(STATES[STATES.index(report["state"])], pauses, report.get("stalled") is True)
+            flags = [report.get(name) is True for name in ("stalled", "awaitsDevice", "wholeJob")]
+            return cls(STATES[STATES.index(report["state"])], pauses, *flags)
         except (LookupError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError("not a state report") from error

@@ -8,19 +8,22 @@ import threading
 import time
 from typing import Any
 
-from .. import process
+from ...wire.records import Note
+from .. import flight, process
 from ..support import is_being_compiled, say, start_thread, survives_errors
 
 _PATIENCE_SECONDS = 1.0
+_WAITS_FOR_PEERS = ("barrier", "monitored_barrier", "shutdown")
 _last_shown: list[int] = []  # an error's id
 
 
 @survives_errors
-def _hold_if_fatal(error: Exception) -> None:
+def _hold_if_fatal(error: Exception, name: str) -> None:
     from . import fates, postmortem
 
     if threading.current_thread() is threading.main_thread() and fates.fate_of(error) is fates.Fate.FATAL:
-        postmortem.before_cleanup(error)
+        waits_for_peers = name in _WAITS_FOR_PEERS or (name == "destroy_process_group" and flight.uses_nccl())
+        postmortem.before_cleanup(error, waits_for_peers)
 
 
 def _hold_before(owner: Any, name: str) -> None:
@@ -31,7 +34,7 @@ def _hold_before(owner: Any, name: str) -> None:
     @functools.wraps(function)
     def holding_first(*arguments: Any, **options: Any) -> Any:
         if not is_being_compiled() and isinstance(error := sys.exc_info()[1], Exception):
-            _hold_if_fatal(error)
+            _hold_if_fatal(error, name)
             del error
         return function(*arguments, **options)
 
@@ -59,6 +62,16 @@ def _in_hand() -> BaseException | None:
     found = None if engine and engine.is_stopped(main) else by_thread.get(main.ident)
     error = found[1] if isinstance(found, tuple) else found
     return error if isinstance(error, Exception) else None
+
+
+def unwinding_error() -> Note | None:
+    """One that the main thread is cleaning up after, and has not dealt with."""
+    from ..evidence import notes
+    from . import fates
+
+    with process.current.borrowing:
+        error = _in_hand()
+        return None if error is None or fates.fate_of(error) is fates.Fate.HANDLED else notes.about(error)
 
 
 def look_for_a_hidden_error() -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import enum
 import functools
-import linecache
 import re
 import signal
 import traceback
@@ -13,7 +12,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from ..evidence.activity import is_users
+from ..evidence.frames import is_users
+from ..evidence.structure import tree_of
 from ..looking.attributes import follow
 
 _EXITS = ("sys.exit", "exit", "quit", "os._exit", "SystemExit")
@@ -39,12 +39,8 @@ class Fate(enum.Enum):
 
 @functools.lru_cache(maxsize=64)
 def _blocks(file: str) -> list[Any] | None:
-    lines = linecache.getlines(file)
-    if not lines:
-        return None
-    try:
-        tree = ast.parse("".join(lines))
-    except (SyntaxError, ValueError):
+    tree = tree_of(file)
+    if tree is None:
         return None
     return [node for node in ast.walk(tree) if isinstance(node, (*_TRIES, ast.With))]
 

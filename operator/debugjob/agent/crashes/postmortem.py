@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import os
 import re
 import sys
@@ -14,11 +14,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ...wire import environment
-from ...wire.sources import is_library
 from .. import process
-from ..identity import identity
+from ..evidence import notes
 from ..kinds import LAUNCHER, PROGRAM
-from ..support import AGENT_DIR, say
+from ..support import AGENT_DIR, say, survives_errors
 from . import workers
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ _LOST_PEER = re.compile(
     r"|remote process exited|ncclRemoteError|Read error \[.*\]:\d+"
 )
 _WAITED_IN_VAIN = re.compile(r"[Tt]imed out|timeout|monitoredBarrier")
+_OWN_AFFAIRS = ("loader", "network", "children", "queue", "thread", "lock")
 _CHILD_FAILED = ("ProcessRaisedException", "ProcessExitedException", "ChildFailedError")
 _ECHO_SECONDS = 30  # an error this soon after another process's hold is taken for its consequence
 
@@ -54,7 +54,9 @@ def _known(error: BaseException) -> _Crash | None:
     return next((crash for crash in _crashes if any(crash.error is link for link in chain)), None)
 
 
-def on_uncaught(error: BaseException, print_traceback: Callable[[], None] | None) -> None:
+def on_uncaught(
+    error: BaseException, print_traceback: Callable[[], None] | None, is_behind_cleanup: bool = False
+) -> None:
     """`print_traceback` is None if the traceback is someone else's to print."""
     with _claiming:
         earlier, crash = _known(error), _Crash(error)
@@ -66,7 +68,9 @@ def on_uncaught(error: BaseException, print_traceback: Callable[[], None] | None
         earlier.is_over.wait()
         return
     try:
-        holds = _note_and_judge(error)
+        if _is_own_failure(error):
+            _note(error, is_behind_cleanup)
+        holds = is_worth_holding(error)
         # torch collects the text, to prefix it once we return.
         if holds and (print_traceback is None or not _writes_to_descriptor(sys.stderr)):
             say(f"uncaught exception:\n{traceback_of(error)}")
@@ -78,9 +82,9 @@ def on_uncaught(error: BaseException, print_traceback: Callable[[], None] | None
         crash.is_over.set()
 
 
-def before_cleanup(error: BaseException) -> None:
+def before_cleanup(error: BaseException, waits_for_peers: bool) -> None:
     if is_worth_holding(error):
-        on_uncaught(error, None)
+        on_uncaught(error, None, waits_for_peers)
 
 
 def beside_cleanup(error: BaseException) -> None:
@@ -88,7 +92,9 @@ def beside_cleanup(error: BaseException) -> None:
     if _known(error) is None:
         if not is_worth_holding(error):
             say(f"the main thread is cleaning up after this error:\n{traceback_of(error)}")
-        threading.Thread(target=on_uncaught, args=[error, None], name="error behind a clean-up", daemon=True).start()
+        threading.Thread(
+            target=on_uncaught, args=[error, None, True], name="error behind a clean-up", daemon=True
+        ).start()
 
 
 def on_shutdown() -> None:
@@ -117,10 +123,6 @@ def _writes_to_descriptor(stream: object) -> bool:
     return True
 
 
-def _text(error: BaseException) -> str:
-    return traceback.format_exception_only(type(error), error)[-1].strip()
-
-
 def _places(error: BaseException) -> list[traceback.FrameSummary]:
     return [place for place in traceback.extract_tb(error.__traceback__) if not place.filename.startswith(AGENT_DIR)]
 
@@ -140,12 +142,6 @@ def is_worth_holding(error: BaseException) -> bool:
 
 def is_ours_to_show(error: BaseException) -> bool:
     return _known(error) is not None or is_worth_holding(error)
-
-
-def _note_and_judge(error: BaseException) -> bool:
-    if _is_own_failure(error):
-        _note(error, _places(error))
-    return is_worth_holding(error)
 
 
 def is_second_hand(error: BaseException) -> bool:
@@ -169,20 +165,15 @@ def _follows_a_hold() -> bool:
         return False
 
 
-def _note(error: BaseException, places: list[traceback.FrameSummary]) -> None:
-    from ..evidence.waits import classify
-
-    own = [place for place in places if not is_library(place.filename)]
-    facts: dict[str, object] = {"lostPeer": _torch_says(_LOST_PEER, error)}
-    text = " ".join(_text(error).split())[:160]
-    for place in (own or places)[-1:]:
-        text += f" ({os.path.basename(place.filename)}:{place.lineno})"
-        facts["place"] = {"file": place.filename, "line": place.lineno, "source": (place.line or "")[:120]}
-    with contextlib.suppress(ValueError):
-        facts["rank"] = identity().rank
-    if own and "torch.distributed" in sys.modules:
-        facts["wait"] = classify([frame for frame, _ in traceback.walk_tb(error.__traceback__)], own[-1].lineno)
-    process.current.write_note(error=text, **facts)
+@survives_errors
+def _note(error: BaseException, is_behind_cleanup: bool) -> None:
+    note = notes.about(error)
+    is_from_a_wait = note.wait is None or note.wait.kind not in _OWN_AFFAIRS
+    timed_out = is_from_a_wait and note.raised_on is None and _torch_says(_WAITED_IN_VAIN, error)
+    lost_peer = _torch_says(_LOST_PEER, error)
+    notes.write(
+        dataclasses.replace(note, lost_peer=lost_peer, timed_out=timed_out, is_behind_cleanup=is_behind_cleanup)
+    )
 
 
 def _hold(error: BaseException) -> None:

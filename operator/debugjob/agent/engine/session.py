@@ -30,7 +30,7 @@ from _pydevd_bundle.pydevd_thread_lifecycle import internal_run_thread
 
 from .. import compiling, steps, threads
 from ..crashes import postmortem
-from ..evidence.activity import is_users
+from ..evidence.frames import is_users
 from ..looking import purpose
 from ..support import AGENT_DIR, call_on_main_thread
 from . import leftovers, presentation, shortcut

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from ..evidence.activity import collective_progress, read_recorders
+from .. import flight
 from .torch_state import is_instance
 
 FREED = "its storage is freed"
@@ -37,9 +37,9 @@ def is_async_result(value: object) -> bool:
 
 def are_collectives_finished() -> bool:
     """False also where the flight recorder cannot tell."""
-    started, _ = collective_progress()
+    started = flight.traffic().enqueued
     if _Seen.all_finished_at != started:  # a full dump takes up to 100 ms
-        entries = [entry for dump in read_recorders(includeCollectives=True) for entry in dump.get("entries", ())]
+        entries = [entry for recorder in flight.RECORDERS for entry in recorder.entries()]
         if not entries or not all(entry["retired"] or entry.get("state") == "completed" for entry in entries):
             return False
         _Seen.all_finished_at = started

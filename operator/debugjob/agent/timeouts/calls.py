@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from . import collectives, gloo, nccl
+from .. import flight
+from ..counts import counts
+from . import collectives, gloo
 from .deadlines import ENFORCED, Alarm, Deadline, allowance, lengthen_delta, own_delta, retrying, seconds_of
 from .patching import Call, native, replace
 
@@ -135,7 +137,9 @@ class _Waits:
         def patient_wait(work: Any, timeout: Any = _NO_TIMEOUT) -> Any:
             try:
                 if work in transfers:
-                    return self._watched_wait(work, timeout)
+                    result = self._watched_wait(work, timeout)
+                    _count(transfers[work])
+                    return result
                 return self._timed_wait(work, timeout) if timeout else wait(work, timeout)
             except RuntimeError as error:
                 if gloo.failures and "pair closure" in str(error) and "Timed out waiting" not in str(error):
@@ -160,12 +164,19 @@ class _Waits:
         seconds = allowance(seconds_of(timeout))
         if seconds is None:
             return self._wait(work, timeout)
-        if not nccl.is_in_use() or any(channel.latest() is work for channel in gloo.all_channels()):
+        if not flight.uses_nccl() or any(channel.latest() is work for channel in gloo.all_channels()):
             return retrying(seconds, lambda left: self._wait(work, timedelta(seconds=left)), "timed out")
         deadline = Deadline(seconds)  # a timed wait on NCCL aborts the communicator, so it cannot be repeated
         while not work.is_completed() and deadline.remaining():
             time.sleep(min((time.monotonic() - deadline.began) / 100, 0.1))
         return self._wait(work, timeout if work.is_completed() else _INSTANT)
+
+
+def _count(transfer: Transfer) -> None:
+    counts.transfers += 1
+    name = flight.world().pg_names.get(transfer.group)
+    if name is not None and transfer.peer is not None:
+        counts.partners.add((transfer.op, name, transfer.peer))
 
 
 def _is_for_gloo(group: Any, tensor: Any) -> bool:

@@ -11,9 +11,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+from .. import flight
+from ..flight import Entry
 from . import gloo, nccl
 from .deadlines import Deadline, allowance, end_process, is_lengthened, ring_aside
-from .recorder import Entry, Pending, Progress, Recorder
+from .recorder import Pending, Progress, Recorder
 
 _SWEEP_SECONDS = 10.0
 
@@ -28,7 +30,7 @@ def _created(entry: Entry) -> float:
 
 
 class _GlooRecorder(Recorder):
-    dump_function = "_dump_fr_trace_json"
+    source = flight.GLOO
 
     def _needs_a_sweep(self, since_dump: float) -> bool:
         """The counters hide a collective that a later one has overtaken."""
@@ -82,7 +84,7 @@ def _has_counted(channel: gloo.Channel, group: Progress) -> bool:
 
 
 class _NcclRecorder(Recorder):
-    dump_function = "_dump_nccl_trace_json"
+    source = flight.NCCL
 
     def __init__(self) -> None:
         super().__init__()

@@ -13,7 +13,8 @@ from typing import Any
 
 from ...wire import environment
 from .. import process
-from ..support import say, start_thread
+from ..evidence import notes
+from ..support import say, start_thread, survives_errors
 
 # A lengthened timeout is this plus the program's own, so any object that holds one tells us both.
 # It must stay under 2**31 ms, and is odd enough that no program picks it.
@@ -168,7 +169,7 @@ class Alarm:
 
 def end_process(what: str, seconds: float, last_rites: Callable[[], object] | None = None) -> None:
     message = f"{what} timed out after {seconds:g} s"
-    process.current.write_note(error=message, lostPeer=False)
+    survives_errors(notes.write_timeout)(message)
     say(f"{message}, not counting pauses. It cannot be interrupted, so this process ends.")
     try:
         if last_rites:

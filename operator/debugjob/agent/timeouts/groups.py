@@ -8,7 +8,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from .. import process
+from .. import flight, process
 from . import calls, collectives, gloo, nccl, stores, traffic
 from .deadlines import (
     ENFORCED,
@@ -44,9 +44,9 @@ def _can_lengthen(kind: str) -> bool:
     if not ENFORCED:
         return True
     if kind == "gloo":
-        obstacle = gloo.obstacle() or collectives.of_gloo.obstacle()
+        obstacle = gloo.obstacle() or flight.GLOO.obstacle()
     else:
-        obstacle = nccl.obstacle() or collectives.of_nccl.obstacle()
+        obstacle = nccl.obstacle() or flight.NCCL.obstacle()
     if native().get_debug_level() == native().DebugLevel.DETAIL:  # its checks wait in C++, and are not recorded
         obstacle = "TORCH_DISTRIBUTED_DEBUG is DETAIL"
     if obstacle:

@@ -31,11 +31,6 @@ def obstacle() -> str:
     return ""
 
 
-def is_in_use() -> bool:
-    configurations = sys.modules["torch.distributed.distributed_c10d"]._world.pg_backend_config
-    return any("nccl" in configuration for configuration in list(configurations.values()))
-
-
 def expire(what: str, seconds: float) -> None:
     end_process(what, seconds, _dump_recorders)
 

@@ -1,29 +1,16 @@
-"""Watches collectives through torch's flight recorder, which costs them nothing and sees those that C++ starts.
-
-A full dump holds the GIL for 100 ms, so it is taken seldom; the counters of each group are cheap.
-"""
+"""Watches collectives through torch's flight recorder, which costs them nothing and sees those that C++ starts."""
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .. import process
+from .. import flight, process
+from ..flight import Counters, Entry
 from .deadlines import Deadline, allowance, watchdog
-from .patching import native, setting
-
-Entry = dict[str, Any]
-
-_SMALLEST_USEFUL = 100  # entries
-
-
-class Counters(NamedTuple):
-    enqueued: int
-    completed: int
 
 
 class Pending(NamedTuple):
@@ -47,7 +34,7 @@ class Progress:
 
     @property
     def is_behind(self) -> bool:
-        return self.counters.enqueued != self.counters.completed
+        return self.counters.is_behind
 
     def update(self, counters: Counters, now: float, started: int) -> None:
         self.passed_by += started - (counters.enqueued - self.counters.enqueued)
@@ -58,15 +45,10 @@ class Progress:
             self.idle_at = now
 
 
-def _recorder_size() -> int:
-    size = setting("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
-    return int(size) if size.isdecimal() else 0
-
-
 class Recorder:
     """gloo and NCCL have one each."""
 
-    dump_function: str
+    source: flight.Recorder
 
     def __init__(self) -> None:
         self._reset()
@@ -77,13 +59,6 @@ class Recorder:
         self._shortest, self._longest = math.inf, 0.0
         self._dumped_at = time.monotonic()
 
-    def obstacle(self) -> str:
-        if not (hasattr(native(), "_dump_fr_trace_json") and hasattr(native(), self.dump_function)):
-            return "this version of torch has no flight recorder for them"
-        if _recorder_size() < _SMALLEST_USEFUL:
-            return f"torch's flight recorder is set to {_recorder_size()} entries"
-        return ""
-
     def expect(self, seconds: float) -> None:
         """Some collective may have this timeout."""
         self._longest = max(self._longest, seconds)
@@ -91,12 +66,9 @@ class Recorder:
             self._shortest = seconds
             watchdog.add(self._check, 0.0)
 
-    def _dump(self, **options: bool) -> dict[str, Any]:
-        return dict(json.loads(getattr(native(), self.dump_function)(**options)))
-
     def _check(self) -> float:
         with process.current.borrowing:
-            self._note_progress(self._dump(includeCollectives=False))
+            self._note_progress()
             left = {pending: pending.deadline.remaining() for pending in self._pending()}
             overdue = [pending for pending in left if not left[pending]]
             if overdue or self._is_worth_a_dump():
@@ -104,12 +76,8 @@ class Recorder:
                 self._expire([pending for pending in self._pending() if pending in overdue])
         return min([*filter(None, left.values()), max(self._shortest / 8, 0.05), 1.0])
 
-    def _note_progress(self, dump: dict[str, Any]) -> None:
-        now = time.monotonic()
-        latest = {
-            int(number): Counters(int(status["last_enqueued_collective"]), int(status["last_completed_collective"]))
-            for number, status in dump.get("pg_status", {}).items()
-        }
+    def _note_progress(self) -> None:
+        latest, now = self.source.counters(), time.monotonic()
         started = sum(counters.enqueued for counters in latest.values())
         started -= sum(group.counters.enqueued for group in self.groups.values())
         for number, counters in latest.items():
@@ -122,7 +90,7 @@ class Recorder:
         now, patience = time.monotonic(), self._shortest / 2
         changed = [group for group in self.groups.values() if group.counters != group.dumped]
         behind = [group for group in changed if group.is_behind]
-        if any(group.passed_by > _recorder_size() / 4 for group in behind):  # before its entries are overwritten
+        if any(group.passed_by > flight.size() / 4 for group in behind):  # before its entries are overwritten
             return True
         if not changed or now - self._dumped_at < patience:
             return False
@@ -130,11 +98,11 @@ class Recorder:
 
     def _refresh(self) -> None:
         before = {number: group.counters for number, group in self.groups.items()}
-        dump = self._dump(includeCollectives=True, onlyActive=False)
-        self._note_progress(self._dump(includeCollectives=False))  # later than the entries, so no start is too early
+        recorded = self.source.entries()
+        self._note_progress()  # later than the entries, so no start is too early
         self._dumped_at = time.monotonic()
         entries: dict[int, list[Entry]] = {}
-        for entry in dump.get("entries", ()):
+        for entry in recorded:
             entries.setdefault(entry["pg_id"], []).append(entry)
         for number, counters in before.items():
             group = self.groups[number]

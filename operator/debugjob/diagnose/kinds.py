@@ -1,0 +1,140 @@
+"""The catalogue of what `why` can say. `python -m debugjob.diagnose.kinds` prints docs/kinds.md."""
+
+import enum
+from collections.abc import Iterator
+
+
+class Kind(enum.Enum):
+    """Each has its meaning and its usual fix. A finding may have advice that fits its case better."""
+
+    def __init__(self, meaning: str, fix: str) -> None:
+        self.meaning, self.fix = meaning, fix
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+    # A rank has died
+    EXCEPTION = "A rank, or one of its threads, raised an error", "attach while it holds, or read its log"
+    EXIT_CODE = "A rank exited with a failure, and raised nothing", "read its log"
+    SIGNAL = "A rank was killed, or crashed in native code", "read its log"
+    OUT_OF_MEMORY = "A rank ran out of memory, on its GPU or in its pod", "use smaller batches, or more memory"
+    SHARED_MEMORY = "A DataLoader ran out of /dev/shm", "raise the memory limit or the sizeLimit of /dev/shm"
+    DEVICE_ASSERT = (
+        "A GPU kernel's assertion failed, often for an index out of range",
+        "CUDA reports this late; for the true line, run it again with CUDA_LAUNCH_BLOCKING=1",
+    )
+    GPU_ERROR = (
+        "CUDA reported another error",
+        "run it again with CUDA_LAUNCH_BLOCKING=1; if it stays with one node, check that node's GPU",
+    )
+    ABORT_AT_EXIT = (
+        "A thread of gloo or RPC outlived Python. It is a race, and happens without DebugJob too",
+        "end with destroy_process_group() or rpc.shutdown(); with DDP, import torch.distributed.nn at the top",
+    )
+    TIMEOUT = "Ranks gave up on one that never came", "run it again with debug.timeouts: Extend, and ask while it hangs"
+    LOST_PEER = "Ranks lost a connection, and no rank had died first", "check the network with: debugjob doctor"
+    POD_FAILED = "A pod was evicted, or its node failed", "correct what the message names"
+    DEADLINE = "The job ran past activeDeadlineSeconds", "start it again, and ask while it runs"
+    INTERRUPTED = "The job was ended from outside", "start it again, and ask while it runs"
+
+    # Ranks disagree
+    COLLECTIVE_MISMATCH = "A rank made a call that the others do not make", "make the call on every rank, or on none"
+    SKIPPED_COLLECTIVE = "A rank left out a call that the others make", "decide on all ranks together whether to skip"
+    COLLECTIVE_ORDER = "Ranks use their groups in different orders", "make the same calls in the same order everywhere"
+    SHAPE_MISMATCH = "Tensors differ in shape or dtype", "give the tensor the same shape and dtype on every rank"
+    WRONG_GROUP = "A rank uses another group at the same line", "check the group that it passes; None means every rank"
+    UNEVEN_BATCHES = (
+        "One rank's loop ran out before another's",
+        "give every rank the same number of batches, or train inside `with model.join():`",
+    )
+    DIFFERENT_STEPS = (
+        "Ranks count their steps from different numbers, often after a resume",
+        "load the same checkpoint on every rank, or broadcast the step from rank 0",
+    )
+    UNUSED_PARAMETERS = (
+        "DDP got no gradient for some parameters",
+        "use every parameter in the loss, or give DDP find_unused_parameters=True",
+    )
+    EARLY_EXIT = "A rank left its loop or its program before the others", "decide on all ranks together when to stop"
+    SEND_RECV_DEADLOCK = "A send or a receive has no partner", "match each send with a recv, or use isend and irecv"
+    RPC_DEADLOCK = "A handler is blocked, often by its own caller", "hold no lock across a call"
+
+    # One rank holds the others up
+    LOCK_DEADLOCK = "A rank waits for a lock, a queue, an event or a thread", "look at the line"
+    POLLING = "A rank polls for something that does not change", "look at the line"
+    SLEEPING = "A rank sleeps", "look at the line"
+    BLOCKED_CALL = "A rank waits for the network, a file or a child process", "look at the line"
+    DATALOADER_STUCK = (
+        "A DataLoader's worker is blocked, often by a lock held across a fork",
+        'try multiprocessing_context="spawn"',
+    )
+    NATIVE_CALL_HOLDS_GIL = "A native call lets no other thread run", "look at its arguments"
+    PROCESS_STOPPED = "A rank was sent SIGSTOP", "send it SIGCONT"
+    LONG_KERNEL = (
+        "A rank's own GPU has not finished its work",
+        "for the line that launched it, run it again with CUDA_LAUNCH_BLOCKING=1",
+    )
+    BUSY_RANK = "A rank computes while the others wait", "look at the line"
+    IO = "A rank reads or writes while the others wait", "check its storage"
+    STRAGGLER = "One rank is late every time", "compare its data and its node with the others'"
+
+    # Ranks cannot meet
+    NEVER_JOINS = "A rank is blocked before rendezvous", "look at the line"
+    WORLD_SIZE_MISMATCH = "Ranks expect different worlds", "pass WORLD_SIZE on unchanged: it counts the federator too"
+    DUPLICATE_RANK = "Two processes claim one rank", "pass RANK on unchanged"
+    WRONG_PORT = "Ranks use different rendezvous ports, or the port is taken", "use MASTER_PORT everywhere"
+    WRONG_ADDRESS = "A rank calls another master than rank 0", "use MASTER_ADDR as given"
+    NAME_NOT_RESOLVING = (
+        "The master's name has no address",
+        "use MASTER_ADDR as given, and check the cluster's DNS with: debugjob doctor",
+    )
+    BLOCKED_PORT = (
+        "Rank 0 listens, and another cannot connect",
+        "allow all ports between the job's pods, then check with: debugjob doctor",
+    )
+    WRONG_INTERFACE = (
+        "Ranks have met, and cannot connect to each other",
+        "set GLOO_SOCKET_IFNAME and TP_SOCKET_IFNAME to the pod's interface, and allow all ports",
+    )
+    MESH_PROXY = (
+        "A service mesh intercepts torch's connections",
+        "turn sidecar injection off for these pods, or exclude all their ports",
+    )
+    SEPARATE_WORLDS = (
+        "Each pod trains alone, and may exit with 0",
+        "let the launcher use our RANK, WORLD_SIZE and PET_* variables: remove --standalone and --nnodes=1",
+    )
+    NETWORK = "Every rank is in one collective, which does not finish", "check the network with: debugjob doctor"
+
+    # The job is not running
+    IMAGE_PULL = "A pod cannot get its image", "check the image's name and imagePullSecrets"
+    UNSCHEDULABLE = "A pod fits no node", "lower its resources, or change its tolerations"
+    QUOTA = "A pod would exceed a quota", "free some, or ask for more: kubectl describe quota"
+    CANNOT_START = "Admission or a volume holds a pod back", "correct what the message names"
+    QUEUED = "A queue holds the job", "wait, or see your place: kubectl get workloads"
+    STARTING = "Pods are on their way", "wait"
+    SUSPENDED = "The job is suspended", "set spec.suspend to false"
+    NO_OPERATOR = "No operator has taken the job up", "run: debugjob doctor"
+    WAITING_FOR_DEBUGGER = "A rank waits at its start, or at a breakpoint()", "attach"
+    PAUSED = "A debugger has stopped a rank", "continue there"
+
+    # No fault is known
+    HEALTHY = "The ranks were seen to make progress", "nothing to do"
+    SUCCEEDED = "The job has succeeded", "nothing to do"
+    NO_AGENT = (
+        "No Python process has loaded the agent",
+        "it needs Python 3.9+, run without -I, -E or -S, with PYTHONPATH kept",
+    )
+    UNREACHABLE = "A rank cannot be asked", "check its node, and port-forwarding with: debugjob doctor"
+    UNKNOWN = "The evidence does not say", "ask again"
+
+
+def index() -> Iterator[str]:
+    yield "# Kinds\n\nEach answer of [`debugjob why`](troubleshooting.md) has one of these kinds.\n"
+    yield "| Kind | Meaning | Usual fix |\n|---|---|---|"
+    for kind in sorted(Kind, key=str):
+        yield f"| `{kind}` | {kind.meaning} | {kind.fix} |"
+
+
+if __name__ == "__main__":
+    print("\n".join(index()))

@@ -1,0 +1,1 @@
+"""What the evidence says about each rank, before anything is judged."""

@@ -1,0 +1,117 @@
+"""All that a rule may read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...api.spec import JobSpec
+from ...evidence.pods import Evidence, Pod
+from ...evidence.snapshot import Snapshot
+from ...wire.records import Gap, Rank, Source
+from ..findings import BlindSpot, Culprit
+from .endings import Ending, endings_of
+from .graph import WaitGraph
+from .stances import Stance, describe_all, stances_of
+
+_MOST_RANKS = 2**18
+_NO_HISTORY = "its pod is of the first release, which keeps none; start the job again for a surer answer"
+
+
+@dataclass(frozen=True)
+class Job:
+    evidence: Evidence
+    stances: Sequence[Stance]  # of the living
+    endings: Sequence[Ending]
+    is_past: bool = False
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Job":
+        stances: list[Stance] = []
+        endings: list[Ending] = []
+        for pod in evidence.pods:
+            living = list(stances_of(pod, evidence.snapshot))
+            stances += living
+            endings += endings_of(pod, evidence.snapshot, living)
+        return cls(evidence, stances, endings)
+
+    def before_its_deaths(self) -> "Job":
+        """With each rank that has ended as it last stood still."""
+        past = [ending.last_stance for ending in self.endings if ending.last_stance and not ending.is_alive]
+        return Job(self.evidence, [*self.stances, *past], (), is_past=True)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.evidence.snapshot
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.snapshot.job.spec
+
+    @property
+    def arguments(self) -> str:
+        return self.evidence.job_arguments
+
+    @cached_property
+    def running_pods(self) -> list[Pod]:
+        return [
+            pod for pod in self.evidence.pods if (rank := self.snapshot.rank(pod.index)) and rank.state == "Running"
+        ]
+
+    @cached_property
+    def world(self) -> list[Rank]:
+        size = max((stance.process.world_size or 0 for stance in self.stances), default=0)
+        return sorted({*map(Rank, range(min(size, _MOST_RANKS))), *(stance.rank for stance in self.stances)})
+
+    @cached_property
+    def unseen(self) -> list[Rank]:
+        """Ranks of which nothing is known."""
+        seen = {stance.rank for stance in self.stances if not stance.is_blind}
+        seen.update(ending.rank for ending in self.endings)
+        return [rank for rank in self.world if rank not in seen]
+
+    @cached_property
+    def graph(self) -> WaitGraph:
+        return WaitGraph(self.stances, self.world, self.unseen)
+
+    @cached_property
+    def overview(self) -> list[str]:
+        return describe_all(self.stances)
+
+    def ranks_in(self, pod: Pod) -> list[Rank]:
+        first = self.snapshot.first_rank(pod.index)
+        return [Rank(first + number) for number in range(self.spec.processes_per_pod)]
+
+    def blame_pod(self, pod: Pod) -> Culprit:
+        return Culprit(self.snapshot.first_rank(pod.index), pod.name)
+
+    @cached_property
+    def gaps(self) -> list[BlindSpot]:
+        ranks: dict[Gap, list[Rank]] = defaultdict(list)
+        for pod in self.evidence.pods:
+            for gap in self._gaps_of(pod):
+                ranks[gap] += self.ranks_in(pod)
+        for stance in self.stances:
+            for gap in stance.process.gaps:
+                ranks[gap].append(stance.rank)
+            if stance.process.dump is not None:
+                ranks[Gap(Source.COLLECTIVES, "its agent cannot run, so only stacks and history were read")].append(
+                    stance.rank
+                )
+        return [BlindSpot(gap.source, sorted(set(found)), gap.reason) for gap, found in ranks.items()]
+
+    def _gaps_of(self, pod: Pod) -> Iterator[Gap]:
+        status = self.snapshot.rank(pod.index)
+        if status is None or status.state == "Pending" or self.snapshot.status.phase == "Succeeded":
+            return
+        if not self.spec.debug.enabled:
+            yield Gap(Source.THREADS, "the job has debug.enabled: false")
+        elif status.has_ended:
+            if pod.report is None:
+                yield Gap(Source.HISTORY, "its sidecar left none")
+        elif pod.report is None:
+            yield Gap(Source.THREADS, pod.unreachable or "it did not answer")
+        elif not pod.processes:
+            yield Gap(Source.THREADS, "no Python process has loaded the agent")
+        elif pod.report.version == 0:
+            yield Gap(Source.HISTORY, _NO_HISTORY)

@@ -1,0 +1,35 @@
+"""Each rule is a pure function from a job to findings. All of them run; their order only settles ties."""
+
+from collections.abc import Callable, Iterable
+
+from ..findings import Finding
+from ..model.job import Job
+from . import deadlocks, deaths, hidden_errors, holdups, mismatches, pace, rendezvous, sight, starting, victims
+
+Rule = Callable[[Job], Iterable[Finding]]
+
+RULES: tuple[Rule, ...] = (
+    deaths.sizes_differ,
+    deaths.own_deaths,
+    victims.left_early,
+    victims.timed_out,
+    victims.lost_a_peer,
+    rendezvous.separate_worlds,
+    starting.job_ended,
+    starting.not_started,
+    starting.under_a_debugger,
+    hidden_errors.behind_cleanup,
+    hidden_errors.in_a_thread,
+    rendezvous.failed_rendezvous,
+    mismatches.different_calls,
+    deadlocks.circles,
+    holdups.gone,
+    holdups.finished,
+    holdups.blocked,
+    deadlocks.all_present,
+    sight.no_agent,
+    sight.out_of_sight,
+    pace.straggler,
+    holdups.delayed,
+    pace.progress,
+)

@@ -1,0 +1,85 @@
+"""A job that moves: evenly, or at one rank's pace."""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+
+from ...wire.progress import LONGEST_KERNEL_SECONDS
+from ..findings import Culprit, Finding, Support, at
+from ..kinds import Kind
+from ..model.causes import Outlook
+from ..model.job import Job
+from ..model.stances import Stance, named
+
+_MOSTLY, _SELDOM = 0.6, 0.25  # shares of the time spent waiting
+_FEWEST_ROUNDS = 3
+
+
+def _share_over_long_rounds(stance: Stance) -> float | None:
+    """From its history, for steps too long to repeat while it is watched. One long wait makes no habit."""
+    samples = [sample for sample in stance.history.samples if sample.collectives] if stance.history else []
+    ends = [list(same)[-1] for _, same in itertools.groupby(samples, key=lambda sample: sample.collectives)]
+    rounds = sorted((b.waiting_seconds - a.waiting_seconds, b.at - a.at) for a, b in itertools.pairwise(ends))
+    if len(rounds) <= _FEWEST_ROUNDS:
+        return None
+    waited, took = (sum(column) for column in zip(*rounds[:-1], strict=True))
+    return min(waited / took, 1) if took > 0 else None
+
+
+def _shares(job: Job) -> dict[Stance, float]:
+    taking_part = [stance for stance in job.stances if stance.process.collectives]
+    if any(stance.process.waiting_share for stance in taking_part):
+        return {stance: stance.process.waiting_share for stance in taking_part if stance.is_moving}
+    if any(stance.still_seconds > job.spec.debug.stall_seconds for stance in taking_part):
+        return {}
+    shares = {stance: _share_over_long_rounds(stance) for stance in taking_part}
+    return {stance: share for stance, share in shares.items() if share is not None}
+
+
+def straggler(job: Job) -> Iterator[Finding]:
+    shares = _shares(job)
+    late = [stance for stance, share in shares.items() if share < _SELDOM]
+    others = [stance for stance, share in shares.items() if share >= _SELDOM]
+    is_starting = any(stance.thread.wait.kind == "rendezvous" for stance in job.stances)
+    if is_starting or not late or len(late) > len(others):
+        return
+    usual, first = statistics.median(shares[stance] for stance in others), late[0]
+    has_another_role = all(bool(stance.process.steps) != bool(first.process.steps) for stance in others)
+    if usual < _MOSTLY or has_another_role:
+        return
+    doing = "waits for its own GPU" if first.cause.kind is Kind.LONG_KERNEL else "spends its time"
+    yield Finding(
+        "slow",
+        Kind.STRAGGLER,
+        Support.TENTATIVE,
+        f"{named(late)} is slower than the others, and {doing}{at(first.cause.thread.place)}",
+        [Culprit(stance.rank, stance.pod.name, stance.cause.thread.place) for stance in late],
+        [f"the others wait {usual:.0%} of the time, rank {first.rank} {shares[first]:.0%}"],
+        own_advice=f"{Kind.STRAGGLER.fix}; see: debugjob stacks {job.arguments}",
+    )
+
+
+def progress(job: Job) -> Iterator[Finding]:
+    active = [stance for stance in job.stances if not stance.is_blind and not stance.is_waiting and not stance.is_idle]
+    working = [stance for stance in active if stance.cause.outlook is Outlook.WORKING]
+    on_gpu = [stance for stance in active if stance.awaits_own_gpu and stance.still_seconds < LONGEST_KERNEL_SECONDS]
+    if any(stance.is_moving for stance in job.stances):
+        summary = "the ranks are making progress"
+    elif working:
+        summary = f"{named(working)} {working[0].describe()}"
+    elif on_gpu:
+        summary = f"{named(on_gpu)}: the GPU is busy with the rank's own work"
+    else:
+        return
+    if _has_a_standstill(job):
+        return
+    yield Finding("healthy", Kind.HEALTHY, Support.PROGRESS, summary, evidence=job.overview)
+
+
+def _has_a_standstill(job: Job) -> bool:
+    """Whether some ranks have long been waiting for nobody who can be seen to work."""
+    hopeful = set(job.graph.held_up_by(job.graph.awaited))
+    limit = job.spec.debug.stall_seconds
+    return any(
+        stance.still_seconds > limit and stance not in hopeful and stance.pending for stance in job.graph.waiters
+    )

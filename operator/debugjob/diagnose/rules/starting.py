@@ -1,0 +1,96 @@
+"""Jobs that are not running: ended, not yet started, or stopped for a debugger."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...api.status import RankStatus
+from ...evidence.pods import Pod
+from ...wire.ranks import name_ranks
+from ..findings import Culprit, Finding, Support, Verdict, at
+from ..kinds import Kind
+from ..model.job import Job
+from ..model.stances import Stance, named
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    kind: Kind
+    words: str  # continues "the pod ..."
+    verdict: Verdict = "stuck"
+    advice: str | None = None
+
+
+_OBSTACLES = {
+    "Unschedulable": _Obstacle(Kind.UNSCHEDULABLE, "fits no node"),
+    "ErrImagePull": _Obstacle(Kind.IMAGE_PULL, "cannot pull its image"),
+    "InvalidImageName": _Obstacle(Kind.IMAGE_PULL, "has an invalid image name", advice="correct spec.image"),
+    "ErrImageNeverPull": _Obstacle(
+        Kind.IMAGE_PULL, "has no image on its node", advice="load the image, or allow pulling it"
+    ),
+    "QuotaExceeded": _Obstacle(Kind.QUOTA, "would exceed a quota"),
+    "Queued": _Obstacle(Kind.QUEUED, "is held in a queue", "waiting"),
+}
+_REFUSED = _Obstacle(Kind.CANNOT_START, "cannot start")
+_ON_ITS_WAY = (None, "Creating", "Scheduling", "PodInitializing", "ContainerCreating")
+
+
+def job_ended(job: Job) -> Iterator[Finding]:
+    status = job.snapshot.status
+    if status.phase == "Succeeded":
+        yield Finding("healthy", Kind.SUCCEEDED, Support.ENDED, f"the job succeeded: {status.message}")
+    elif status.phase == "Failed":
+        kind = Kind.DEADLINE if status.reason == "DeadlineExceeded" else Kind.INTERRUPTED
+        yield Finding("failed", kind, Support.ENDED, str(status.message), evidence=job.before_its_deaths().overview)
+
+
+def not_started(job: Job) -> Iterator[Finding]:
+    status = job.snapshot.status
+    if status.phase == "Suspended":
+        yield Finding("waiting", Kind.SUSPENDED, Support.NOT_RUNNING, "the job is suspended")
+    elif not status.ranks:
+        yield Finding("waiting", Kind.NO_OPERATOR, Support.NOT_RUNNING, "no operator has taken the job up")
+    elif not status.finished:
+        yield from _pending_pods(job)
+
+
+def _pending_pods(job: Job) -> Iterator[Finding]:
+    held: dict[_Obstacle, list[tuple[Pod, RankStatus]]] = defaultdict(list)
+    starting = []
+    for pod in job.evidence.pods:
+        status = job.snapshot.rank(pod.index)
+        if status is None or status.state != "Pending":
+            continue
+        if status.reason in _ON_ITS_WAY and not pod.events:
+            starting += job.ranks_in(pod)
+        else:
+            held[_OBSTACLES.get(status.reason or "", _REFUSED)].append((pod, status))
+    see = f"see: debugjob status {job.arguments}"
+    for obstacle, pods in held.items():
+        culprits, (first, status) = [job.blame_pod(pod) for pod, _ in pods], pods[0]
+        summary = f"{name_ranks(culprit.rank for culprit in culprits)}: the pod {obstacle.words}"
+        quotes = [*filter(None, [status.message]), *first.events]
+        advice = f"{obstacle.advice or obstacle.kind.fix}; then {see}"
+        yield Finding(
+            obstacle.verdict, obstacle.kind, Support.NOT_RUNNING, summary, culprits, (), quotes, advice, job.world
+        )
+    if starting:
+        summary = f"{name_ranks(starting)}: still starting"
+        yield Finding(
+            "waiting", Kind.STARTING, Support.NOT_RUNNING, summary, own_advice=f"wait, or {see}", explains=job.world
+        )
+
+
+def under_a_debugger(job: Job) -> Iterator[Finding]:
+    def finding(verdict: Verdict, kind: Kind, stances: list[Stance], words: str, advice: str) -> Finding:
+        summary = f"{named(stances)}: {words}{at(stances[0].place)}"
+        culprits = [Culprit(stance.rank, stance.pod.name, stance.place) for stance in stances]
+        return Finding(verdict, kind, Support.NOT_RUNNING, summary, culprits, own_advice=advice, explains=job.world)
+
+    if paused := [stance for stance in job.stances if stance.pod.state == "Paused"]:
+        stopped = [one for one in paused if one.pod.report and one.process.pid in one.pod.report.paused_pids]
+        advice = f"continue there, or take over: debugjob debug --force {job.arguments}"
+        yield finding("paused", Kind.PAUSED, stopped or paused, "paused in a debugger", advice)
+    if waiting := [stance for stance in job.stances if stance.pod.state == "Waiting"]:
+        advice = f"attach: debugjob debug {job.arguments}"
+        yield finding("waiting", Kind.WAITING_FOR_DEBUGGER, waiting, "waiting for a debugger", advice)

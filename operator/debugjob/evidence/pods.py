@@ -1,0 +1,85 @@
+"""The evidence, pod by pod. It comes from pods, so all of it is checked as it is read."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..wire import records
+from ..wire.records import History, Note, PodIndex, Process, Record, Report
+from .dumps import dumped_threads
+from .snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Pod(Record):
+    index: PodIndex
+    name: str
+    report: Report | None = None  # its sidecar's answer, or that sidecar's last words
+    unreachable: str | None = None  # why there is no answer
+    notes: tuple[Note, ...] = ()  # its termination message
+    log: str = ""  # the end of it
+    containers: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()  # warnings
+
+    @property
+    def processes(self) -> tuple[Process, ...]:
+        return self.report.processes if self.report else ()
+
+    @property
+    def histories(self) -> tuple[History, ...]:
+        return self.report.histories if self.report else ()
+
+    @property
+    def state(self) -> str:
+        """The debug state."""
+        return self.report.state if self.report and not self.unreachable else "Unknown"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    snapshot: Snapshot
+    pods: tuple[Pod, ...]
+    job_arguments: str  # what names the job in a command that we advise
+
+
+@functools.cache
+def _reports() -> TypeAdapter[Report]:
+    return TypeAdapter(Report)
+
+
+@functools.cache
+def _notes() -> TypeAdapter[Note]:
+    return TypeAdapter(Note)
+
+
+def read_report(answer: object) -> Report:
+    """Raises ValueError, with words that continue "rank N cannot be asked: ..."."""
+    try:
+        report = _reports().validate_python(answer)
+    except ValidationError:
+        version = answer.get("version", 0) if isinstance(answer, dict) else None
+        if isinstance(version, int) and version > records.VERSION:
+            raise ValueError("its sidecar is of a later release; upgrade debugjob") from None
+        if version == 0:
+            raise ValueError("its sidecar is of an earlier release; start the job again") from None
+        raise ValueError("its answer cannot be read") from None
+    if all(process.dump is None for process in report.processes):
+        return report
+    return dataclasses.replace(report, processes=tuple(map(_with_dumped_threads, report.processes)))
+
+
+def _with_dumped_threads(process: Process) -> Process:
+    return dataclasses.replace(process, threads=dumped_threads(process.dump)) if process.dump else process
+
+
+def read_notes(lines: Iterable[str]) -> tuple[Note, ...]:
+    """The program may write lines of its own between ours."""
+    notes = []
+    for line in filter(None, lines):
+        with contextlib.suppress(ValueError):
+            notes.append(_notes().validate_json(line))
+    return tuple(notes)

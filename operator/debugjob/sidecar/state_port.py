@@ -1,0 +1,143 @@
+"""The state port, and how sidecars learn of each other's pauses through it.
+
+Nothing is sent until one of the program's deadlines has passed. A sidecar then asks the first pod that still runs,
+which asks all the others. So a job's traffic grows with its pods, not with their square.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..wire.state import HEARTBEAT_SECONDS, WHOLE_JOB, StateReport
+from .pauses import merged
+from .state import PAUSING, DebugState
+
+_log = logging.getLogger(__name__)
+
+_FRESH_SECONDS = 0.1
+_ASK_SECONDS = 2.0
+_SWEEP_SECONDS = 8.0
+_ANSWER_SECONDS = 13.0  # less than an agent waits for its answer
+_MOST_AT_ONCE = 256
+_PODS_A_SECOND = 250  # that may ask again about a pause that goes on
+
+
+@dataclass(frozen=True)
+class _Heard:
+    report: StateReport
+    at: float
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.at
+
+    def aged(self) -> StateReport:
+        """A pause is taken to go on only while its rank still answers."""
+        age = self.age
+        is_live = age < _SWEEP_SECONDS + _ASK_SECONDS and self.report.state in PAUSING
+        pauses = []
+        for began, ended in self.report.pauses:
+            pauses.append((began + age, 0.0 if is_live and not ended else ended + age))
+        return StateReport(self.report.state if is_live else "Detached", tuple(pauses))
+
+
+class StatePort:
+    def __init__(self, own: DebugState, hosts: Sequence[str], index: int, port: int) -> None:
+        self._own, self._hosts, self._index, self._port = own, hosts, index, port
+        self._by_pod: dict[int, _Heard] = {}
+        self._sweeping, self._asking = asyncio.Lock(), asyncio.Lock()
+        self._swept_at = -math.inf
+        self._merged = _Heard(StateReport("Detached"), -math.inf)
+        self._told = _Heard(StateReport("Detached"), -math.inf)  # by the pod that gathers
+        self._gatherer = 0
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        changed = asyncio.Event()
+        request = asyncio.gather(reader.read(1), return_exceptions=True)
+        request.add_done_callback(lambda _: changed.set())
+        self._own.listeners.add(changed.set)
+        try:
+            with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+                while True:
+                    changed.clear()
+                    await _send(writer, self._own.report())
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(changed.wait(), HEARTBEAT_SECONDS)
+                    if request.done():
+                        break
+                    await asyncio.sleep(_FRESH_SECONDS)
+                if request.result()[0] == WHOLE_JOB:
+                    await _send(writer, merged([self._own.report(), await self._gather()]))
+        finally:
+            self._own.listeners.discard(changed.set)
+            request.cancel()
+
+    # As the pod that gathers
+
+    async def _gather(self) -> StateReport:
+        async with self._sweeping:
+            if time.monotonic() - self._swept_at > self._fresh_for(self._merged):
+                pods = (pod for pod in range(len(self._hosts)) if pod != self._index)
+                fetchers = [self._fetch(pods) for _ in range(min(_MOST_AT_ONCE, len(self._hosts)))]
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(asyncio.gather(*fetchers), _SWEEP_SECONDS)
+                self._swept_at = time.monotonic()
+                self._merged = _Heard(merged([heard.aged() for heard in self._by_pod.values()]), self._swept_at)
+        return self._merged.aged()
+
+    def _fresh_for(self, heard: _Heard) -> float:
+        """News of a pause may be old, since it only puts a timeout off."""
+        if heard.report.state in PAUSING:
+            return max(_FRESH_SECONDS, len(self._hosts) / _PODS_A_SECOND)
+        return _FRESH_SECONDS
+
+    async def _fetch(self, pods: Iterator[int]) -> None:
+        for pod in pods:
+            try:
+                async with asyncio.timeout(_ASK_SECONDS):
+                    reader, writer = await asyncio.open_connection(self._hosts[pod], self._port)
+                    with contextlib.closing(writer):
+                        self._by_pod[pod] = _Heard(StateReport.decode(await reader.readline()), time.monotonic())
+            except (OSError, ValueError) as error:
+                _log.debug("pod %d did not tell its pauses: %r", pod, error)
+
+    # As any pod
+
+    async def others(self) -> list[StateReport]:
+        async with self._asking:
+            if self._told.age > self._fresh_for(self._told):
+                with contextlib.suppress(TimeoutError):
+                    self._told = _Heard(await asyncio.wait_for(self._ask_in_turn(), _ANSWER_SECONDS), time.monotonic())
+        return [self._told.aged()] if self._told.report.pauses else []
+
+    async def _ask_in_turn(self) -> StateReport:
+        """A pod that has not started yet may be the first later on, so a success is remembered, and no failure."""
+        for pod in dict.fromkeys([self._gatherer, *range(self._index)]):
+            if pod == self._index:
+                continue
+            try:
+                report = await self._ask(pod)
+            except (OSError, ValueError) as error:
+                _log.debug("pod %d did not tell the job's pauses: %r", pod, error)
+            else:
+                self._gatherer = pod
+                return report
+        return await self._gather()
+
+    async def _ask(self, pod: int) -> StateReport:
+        reader, writer = await asyncio.wait_for(asyncio.open_connection(self._hosts[pod], self._port), _ASK_SECONDS)
+        with contextlib.closing(writer):
+            writer.write(WHOLE_JOB)
+            report = StateReport.decode(await asyncio.wait_for(reader.readline(), _ASK_SECONDS))
+            while not report.is_whole_job:
+                report = StateReport.decode(await reader.readline())
+            return report
+
+
+async def _send(writer: asyncio.StreamWriter, report: StateReport) -> None:
+    writer.write(report.encode())
+    await asyncio.wait_for(writer.drain(), HEARTBEAT_SECONDS)

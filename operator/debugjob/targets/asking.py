@@ -1,0 +1,105 @@
+"""Gathers evidence from every pod. One that cannot be asked says why."""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..api.names import rank_name
+from ..errors import UserError
+from ..evidence.pods import Evidence, Pod, read_notes, read_report
+from ..evidence.snapshot import Snapshot
+from ..wire.records import ENDED_MEANWHILE, PodIndex
+from .requests import SidecarLine
+from .saved import SavedTarget
+from .target import Remains, Target, may_pass
+
+_PATIENCE_SECONDS = 15.0
+_STATUS_SECONDS = 0.5  # for the status to tell of a process's end
+_MOST_LOOKS = 3
+_MOST_OPENING = 64  # once open, all are watched together, or their waits could not be compared
+
+
+@dataclass(frozen=True)
+class Depth:
+    seconds: float  # to watch a rank that is not known to stand still
+    samples: int  # of each history
+    all_logs: bool = False  # otherwise only where something has died
+
+
+STACKS, VERDICT, EVERYTHING = Depth(0, 0), Depth(2.0, 16), Depth(2.0, 1024, all_logs=True)
+
+
+@contextlib.contextmanager
+def cycle_collector_paused() -> Iterator[None]:
+    """Evidence is many small objects with no cycles. At 4,096 ranks, Python's rescans of them take 40% of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+async def collect(target: Target, ranks: frozenset[int] | None = None, depth: Depth = VERDICT) -> Evidence:
+    if isinstance(target, SavedTarget):
+        return target.evidence_of(ranks)
+    snapshot, opening = await target.read(), asyncio.Semaphore(_MOST_OPENING)
+    for _ in range(_MOST_LOOKS):
+        before = snapshot
+        pods = await asyncio.gather(*(_ask(target, snapshot, pod, depth, opening) for pod in snapshot.pods_of(ranks)))
+        if depth is STACKS:
+            return Evidence(snapshot, tuple(pods), target.arguments)
+        programs = [process for pod in pods for process in pod.processes if process.kind == "program"]
+        is_ending = any(ENDED_MEANWHILE in process.gaps for process in programs)
+        if is_ending:
+            await asyncio.sleep(_STATUS_SECONDS)
+        with contextlib.suppress(UserError):
+            snapshot = await target.read()
+        # Looks from before a rank's end and from after it would not fit together.
+        if not is_ending and snapshot.status.running >= before.status.running:
+            break
+    pods = [pod for pod in pods if pod.index < snapshot.job.spec.world_size]
+    ended = {pod.index for pod in pods if (rank := snapshot.rank(pod.index)) and rank.has_ended}
+    with_logs = [pod.index for pod in pods if depth.all_logs or _has_a_death(pod, snapshot)]
+    is_well = snapshot.status.phase == "Succeeded" and not depth.all_logs
+    remains = await target.remains(with_logs, with_last_words=() if is_well else ended)
+    whole = [_with_remains(pod, remains.get(pod.index, Remains()), pod.index in ended) for pod in pods]
+    return Evidence(snapshot, tuple(whole), target.arguments)
+
+
+async def _ask(target: Target, snapshot: Snapshot, index: PodIndex, depth: Depth, opening: asyncio.Semaphore) -> Pod:
+    name, rank = rank_name(target.name, index), snapshot.rank(index)
+    if rank is None or rank.state != "Running" or not snapshot.job.spec.debug.enabled:
+        return Pod(index, name, unreachable=f"it is {rank.state.lower() if rank else 'pending'}")
+    try:
+        async with opening, asyncio.timeout(_PATIENCE_SECONDS):
+            connection = await target.open(snapshot, index)
+        async with asyncio.timeout(depth.seconds + _PATIENCE_SECONDS), SidecarLine.over(connection, index) as line:
+            return Pod(
+                index, name, read_report(await line.ask("evidence", seconds=depth.seconds, samples=depth.samples))
+            )
+    except (OSError, UserError, ValueError) as error:
+        if not may_pass(error):
+            raise
+        return Pod(index, name, unreachable=str(error) or "it did not answer in time")
+
+
+def _has_a_death(pod: Pod, snapshot: Snapshot) -> bool:
+    rank = snapshot.rank(pod.index)
+    if rank is None or snapshot.status.phase == "Succeeded":
+        return False
+    return rank.has_ended or any(history.ended_at for history in pod.histories)
+
+
+def _with_remains(pod: Pod, remains: Remains, has_ended: bool) -> Pod:
+    notes = read_notes(remains.notes.splitlines())
+    pod = dataclasses.replace(pod, notes=notes, log=remains.log, containers=remains.containers, events=remains.events)
+    if not has_ended:
+        return pod
+    pod = dataclasses.replace(pod, report=None, unreachable=pod.unreachable or "it has ended")
+    with contextlib.suppress(ValueError, RecursionError):  # its sidecar was killed, or is of the first release
+        pod = dataclasses.replace(pod, report=read_report(json.loads(remains.last_words)))
+    return pod

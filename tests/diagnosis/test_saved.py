@@ -1,0 +1,22 @@
+"""The rules on evidence from real runs of the labelled programs. `corpus.py --save` renews it."""
+
+import pytest
+
+from debugjob.diagnose.judging import judge
+from debugjob.diagnose.render import text
+from debugjob.diagnose.render.page import page
+from tests.diagnosis.corpus import CASES, load
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_answer_is_as_labelled(name):
+    case = CASES[name]
+    evidence = load(case)
+    diagnosis = judge(evidence)
+    assert case.misses_of(diagnosis) == case.misses, "\n".join(text.lines(diagnosis))
+    assert len(diagnosis.findings) == (case.verdict != "healthy"), "each program has one fault at most"
+    assert str(diagnosis.lead.kind) in page(evidence, diagnosis)
+
+
+def test_no_known_miss_is_of_a_rank_or_a_verdict():
+    assert {miss for case in CASES.values() for miss in case.misses} <= {"kind", "line"}
