@@ -1,5 +1,6 @@
 """How findings are weighed against each other, and against what could not be seen."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -13,7 +14,7 @@ from debugjob.diagnose.render.page import page
 from debugjob.evidence import saved
 from debugjob.evidence.dumps import dumped_threads
 from debugjob.evidence.pods import read_notes, read_report
-from debugjob.wire.records import Gap, Note, Wait, to_wire
+from debugjob.wire.records import Gap, History, Note, Wait, to_wire
 from tests.support.simulated import (
     calls,
     in_collective,
@@ -44,7 +45,9 @@ def test_the_odd_rank_is_found_wherever_it_is(pods, per_pod, data):
 
 
 def test_advice_names_both_calls_and_their_lines():
-    assert "barrier at train.py:20 and another to all_reduce at train.py:10" in judge(running(*odd_call(3, 1))).lead.advice
+    assert (
+        "barrier at train.py:20 and another to all_reduce at train.py:10" in judge(running(*odd_call(3, 1))).lead.advice
+    )
 
 
 def test_two_blocked_ranks_are_two_findings():
@@ -95,6 +98,28 @@ def test_the_page_leaves_out_the_text_of_an_error():
     evidence = not_running(pod_status(notes=(note,), log="patient-4711"))
     assert "patient-4711" in "\n".join(text.lines(judge(evidence)))
     assert "patient-4711" not in page(evidence, judge(evidence))
+
+
+def test_an_abort_whose_dump_crashed_is_judged_by_the_abort():
+    log = "terminate called: device-side assert triggered\nFatal Python error: Aborted\n"
+    log += "  File Fatal Python error: Segmentation fault"
+    assert found(not_running(pod_status(reason="Signal", code=139, log=log))) == [("device-assert", [0])]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "log", "kind"),
+    [
+        (9, "", "early-exit"),
+        (1, "", "unknown"),
+        (9, "Sending process 2 closing signal", "unknown"),
+        (9, "ChildFailedError rank : 0 (local_rank: 0) exitcode : -9 (pid: 1)", "signal"),
+    ],
+)
+def test_a_worker_in_a_running_pod_has_succeeded_only_if_its_launcher_stays_silent(seconds, log, kind):
+    lost = json.dumps(to_wire(Note(1, rank=1, error="Connection closed by peer", lost_peer=True)))
+    survivor = process("call", rank=1, world_size=2, notes=(lost,))
+    report = replace(report_of((survivor,)), histories=(History(1, 0, ended_at=1),), at=1 + seconds)
+    assert str(judge(with_pod(running(survivor), 0, report=report, log=log)).lead.kind) == kind
 
 
 KINDS = "collective send recv rpc future rendezvous idle closing device loader children thread queue lock sleep call"

@@ -16,6 +16,7 @@ from . import logs
 from .stances import Stance
 
 _SIGNAL_NAMES = {int(number): number.name for number in signal.Signals}
+_LAUNCHER_SECONDS = 2.0  # to notice that a worker has failed
 # For notes of the first release, which did not say so themselves.
 _TIMED_OUT = re.compile(r"^(RuntimeError|Dist\w+Error|an? \w+).*([Tt]imed out|set timeout)")
 
@@ -56,7 +57,10 @@ class Ending:
 
     @cached_property
     def abort_reason(self) -> str:
-        return logs.abort_reason(self.pod.log, self.rank) if self.code == -signal.SIGABRT else ""
+        has_aborted = self.code == -signal.SIGABRT or (
+            self.code == -signal.SIGSEGV and logs.crashed_aborting(self.pod.log)
+        )
+        return logs.abort_reason(self.pod.log, self.rank) if has_aborted else ""
 
     @cached_property
     def how(self) -> How:
@@ -160,9 +164,17 @@ def endings_of(pod: Pod, snapshot: Snapshot, living: Sequence[Stance]) -> Iterat
                     yield Ending(child.rank, pod, status, child.notes, child.history, is_alive=True)
     for history in pod.histories:
         if history.ended_at and history.rank is not None and history.rank not in ranks:
-            # A launcher ends its other workers at once when one fails, and this one has not.
             notes = [note for note in pod.notes if note.rank == history.rank]
-            yield Ending(history.rank, pod, status, notes, history, code=0)
+            code = _code_of_a_worker(pod, history.rank, history.ended_at, snapshot)
+            yield Ending(history.rank, pod, status, notes, history, code)
+
+
+def _code_of_a_worker(pod: Pod, rank: Rank, ended_at: float, snapshot: Snapshot) -> int | None:
+    """In a pod that still runs. A launcher soon stops its other workers when one fails, so silence means success."""
+    exits = logs.worker_exits(pod.log, snapshot.first_rank(pod.index))
+    if exits or logs.is_stopping_workers(pod.log):
+        return next((worker.code for worker in exits if worker.rank == rank), None)
+    return 0 if pod.report and pod.report.at - ended_at >= _LAUNCHER_SECONDS else None
 
 
 def _of_an_ended_pod(pod: Pod, status: RankStatus, snapshot: Snapshot) -> list[Ending]:

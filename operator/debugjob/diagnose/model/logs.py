@@ -39,6 +39,16 @@ def worker_exits(log: str, first_rank: Rank) -> list[WorkerExit]:
     return []
 
 
+def is_stopping_workers(log: str) -> bool:
+    return "closing signal" in log or "Terminating process" in log  # torchrun, and mp.spawn
+
+
+def crashed_aborting(log: str) -> bool:
+    """faulthandler can crash as it prints the stack of a thread that still runs."""
+    _, aborted, dump = log.partition("Fatal Python error: Aborted")
+    return bool(aborted) and "Fatal Python error: Segmentation" in dump.partition("Extension modules")[0]
+
+
 def abort_reason(log: str, rank: Rank) -> str:
     """What a process printed as it aborted. An error that it logged and survived is not in it."""
     if _WATCHDOG in log:

@@ -90,6 +90,15 @@ def _elsewhere(job: Job, victims: list[Ending]) -> list[Ending]:
     return odd if len(odd) < len(victims) else []
 
 
+def _is_still_ending(job: Job) -> bool:
+    """A rank is on its way out, and how it ends is not known yet."""
+    return (
+        any(not pod.processes for pod in job.running_pods)
+        or any(stance.is_blind or stance.process.dump for stance in job.stances)
+        or any(ending.how is How.STOPPED and not ending.status.has_ended for ending in job.endings)
+    )
+
+
 def lost_a_peer(job: Job) -> Iterator[Finding]:
     victims = _victims(job, How.LOST_A_PEER)
     if not victims or _victims(job, How.TIMED_OUT) or _finished(job):
@@ -100,7 +109,7 @@ def lost_a_peer(job: Job) -> Iterator[Finding]:
     if gone:
         summary = f"{named(gone)} left the group{at(gone[0].place)} while others still needed it{at(missed)}"
         yield _failed(job, Kind.EARLY_EXIT, summary, [stance.culprit for stance in gone])
-    elif any(not pod.processes for pod in job.running_pods) or any(one.is_blind or one.process.dump for one in job.stances):
+    elif _is_still_ending(job):
         summary = f"{name_ranks(ranks)} lost a connection{at(missed)}, while another rank is still ending"
         yield Finding("unknown", Kind.UNKNOWN, Support.DIED, summary)
     else:
