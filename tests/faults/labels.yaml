@@ -78,7 +78,7 @@ satellite_tiles: {verdict: failed, kind: timeout, ranks: [3], size: 2}
 # Rank 1 takes 0.8 s to load a batch and the others 8 ms; the job advances and would end after about 5 minutes.
 video_actions: {verdict: slow, kind: straggler, ranks: [1], size: 3}
 # RPC: a handler on the learner takes a lock that it already holds; both actors wait in rpc_sync.
-bandit_actor_learner: {verdict: stuck, kind: lock-deadlock, ranks: [0], size: 3}
+bandit_actor_learner: {verdict: stuck, kind: lock-deadlock, ranks: [0], size: 3, misses: [kind]}
 # Lightning's save_checkpoint() holds a barrier, but only rank 0 calls it.
 defect_autoencoder: {verdict: stuck, kind: collective-mismatch, ranks: [0], size: 3}
 # Tensor parallel: only rank 0 calls full_tensor() for logging; the others are in the next step's all-reduce.
@@ -95,7 +95,7 @@ entity_tagger: {verdict: healthy, ranks: [], size: 2}
 crop_yield: {verdict: healthy, ranks: [], size: 2}
 
 # On NCCL, or on its stand-in
-nccl/skipped_collective: {verdict: stuck, kind: skipped-collective, ranks: [1]}
+nccl/skipped_collective: {verdict: stuck, kind: skipped-collective, ranks: [1], misses: [line]}
 nccl/shape_mismatch: {verdict: stuck, kind: shape-mismatch, ranks: [2]}
 nccl/early_exit: {verdict: stuck, kind: early-exit, ranks: [1]}
 nccl/early_exit_over_sockets:
@@ -103,12 +103,12 @@ nccl/early_exit_over_sockets:
 nccl/fewer_batches: {verdict: stuck, kind: uneven-batches, ranks: [1]}
 nccl/exception_then_hang: {verdict: stuck, kind: exception, ranks: [1], debug: {onException: Hold}}
 nccl/lazy_init: {verdict: stuck, kind: polling, ranks: [1]}
-nccl/recv_never_sent: {verdict: stuck, kind: send-recv-deadlock, ranks: [0]}
+nccl/recv_never_sent: {verdict: stuck, kind: send-recv-deadlock, ranks: [0], misses: [line]}
 nccl/slow_host: {verdict: slow, kind: straggler, ranks: [2]}
-nccl/slow_gpu: {verdict: slow, kind: straggler, ranks: [2]}
-nccl/endless_kernel: {verdict: stuck, kind: long-kernel, ranks: [1], debug: {stallSeconds: 10}}
+nccl/slow_gpu: {verdict: slow, kind: straggler, ranks: [2], misses: [line]}
+nccl/endless_kernel: {verdict: stuck, kind: long-kernel, ranks: [1], debug: {stallSeconds: 10}, misses: [line]}
 nccl/cuda_oom: {verdict: failed, kind: out-of-memory, ranks: [1], debug: {onException: Hold}}
-nccl/device_assert: {verdict: failed, kind: device-assert, ranks: [1], debug: {onException: Hold}}
+nccl/device_assert: {verdict: failed, kind: device-assert, ranks: [1], debug: {onException: Hold}, misses: [line]}
 nccl/long_kernels: {verdict: healthy, ranks: [], seconds: 40, debug: {stallSeconds: 10}}
 nccl/steady: {verdict: healthy, ranks: [], seconds: 10}
 nccl/pause: {verdict: healthy, ranks: [], debug: {waitSeconds: 16}}

@@ -18,6 +18,9 @@ def circles(job: Job) -> Iterator[Finding]:
     for circle in job.graph.circles:
         if any(stance.thread.wait.kind in ("rpc", "future") and not stance.pending for stance in circle):
             yield _among_calls(job, circle)
+        elif strays := _alone_in_a_schedule(job, circle):
+            words = f"runs a pipeline's schedule{at(strays[0].place)}, which the other stages do not"
+            yield _stuck(job, circle, Kind.COLLECTIVE_MISMATCH, strays, words, "call the schedule on every stage")
         elif any(stance.transfer for stance in circle):
             yield _among_transfers(job, circle)
         else:
@@ -41,6 +44,16 @@ def _among_calls(job: Job, circle: list[Stance]) -> Finding:
     words = f"waits for an RPC{at(blamed[0].place)}, in a circle of {named(circle)}"
     advice = f"a handler may be waiting for a free thread or for its own caller; see: debugjob stacks {job.arguments}"
     return _stuck(job, circle, Kind.RPC_DEADLOCK, blamed, words, advice)
+
+
+def _alone_in_a_schedule(job: Job, circle: list[Stance]) -> list[Stance]:
+    """Like a collective, a schedule's step needs every stage."""
+    inside = [
+        stance
+        for stance in job.stances
+        if any(frame.file.endswith("pipelining/schedules.py") for frame in stance.thread.frames)
+    ]
+    return inside if 2 * len(inside) < len(job.stances) and set(inside) <= set(circle) else []
 
 
 def _among_transfers(job: Job, circle: list[Stance]) -> Finding:

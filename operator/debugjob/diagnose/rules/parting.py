@@ -9,6 +9,7 @@ from ..model.stances import Stance
 
 # Of a framework whose loop is not the user's.
 _AFTER_THE_LAST_BATCH = re.compile(r"on_(train_)?(epoch_end|end)$|on_run_end$|^teardown$|^_finalize_training$")
+_BATCH_LOOPS = ("training_epoch_loop.py", "_inner_training_loop")  # Lightning's file, and Trainer's function
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def _counted_differently(odd: Stance, usual: Stance) -> Parting | None:
             continue
         starts_differ = None not in (own.first, other.first) and own.first != other.first
         # A counter that the program keeps itself has no start to read. It may be one ahead in the same pass.
-        is_own_counter = own.first is None and own.is_running and other.is_running and own.way_round is None
+        cannot_skip = None in (own.way_round, other.way_round)
+        is_own_counter = own.first is None and own.is_running and other.is_running and cannot_skip
         has_drifted = is_own_counter and abs(own.value - other.value) > 1 + abs(odd.process.steps - usual.process.steps)
         if starts_differ or has_drifted:
             fact = f"`{own.counter}` is {own.value} on rank {odd.rank} and {other.value} on rank {usual.rank}"
@@ -102,10 +104,18 @@ def _left_a_frameworks_loop(leaver: Stance, stayer: Stance) -> Parting | None:
     def ends(stance: Stance) -> list[str]:
         return [frame.function for frame in stance.thread.frames if _AFTER_THE_LAST_BATCH.search(frame.function)]
 
-    if ends(leaver) and not ends(stayer) and stayer.thread.wait.op == "backward":
+    if ends(leaver) and not ends(stayer) and (stayer.thread.wait.op == "backward" or _is_in_batch_loop(stayer)):
         fact = f"rank {leaver.rank} has come to {ends(leaver)[0]}, while rank {stayer.rank} trains on another batch"
         return Parting(Kind.UNEVEN_BATCHES, fact, None, leaver)
+    if _is_in_batch_loop(stayer) and not _is_in_batch_loop(leaver) and _is_further_on(leaver, stayer):
+        fact = f"rank {leaver.rank} has returned from training, while rank {stayer.rank} trains on"
+        return Parting(Kind.EARLY_EXIT, fact, None, leaver)
     return None
+
+
+def _is_in_batch_loop(stance: Stance) -> bool:
+    frames = stance.thread.frames
+    return any(frame.file.endswith(_BATCH_LOOPS) or frame.function in _BATCH_LOOPS for frame in frames)
 
 
 def _reduced_nothing(odd: Stance, usual: Stance) -> Parting | None:
