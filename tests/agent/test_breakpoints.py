@@ -173,5 +173,6 @@ def test_a_breakpoint_in_compiled_code_makes_it_run_eagerly_while_it_is_set(tmp_
             assert (scripted["verified"], "TorchScript" in scripted["message"]) == (False, True)
             stop.run_to("inlined")
         assert stop.ask("values.sum().item()") == "4.0"
+        stop.dap.set_breakpoints(stop.job.main, [])  # leaving would clear them only after it had resumed the program
         compiled_runs, _, weights = result_of(stop.finish())
     assert (compiled_runs, weights) == ("3", plain_result[2])

@@ -63,7 +63,8 @@ def hostile_pod(secret):
             "wait": {"kind": "lock"},
         }
     ]
-    body = {"rank": 0, "state": ESCAPE, "isStalled": False, "pausedPids": [], "processes": [{"threads": stack}]}
+    body = {"rank": 0, "state": ESCAPE, "isStalled": False, "pausedPids": []}
+    body["processes"] = [{"pid": 1, "threads": stack}]
     body |= {"result": ESCAPE, "content": ESCAPE, "variablesReference": 0}
     unasked = [
         {"type": "request", "seq": 1, "command": "runInTerminal", "arguments": {"args": ["touch", f"{secret}.owned"]}},
