@@ -38,7 +38,7 @@ def test_a_skipped_collective_stalls_the_job_and_is_explained(namespace):
     namespace.apply(cluster_job(source.read_text(), image=TORCH_IMAGE, ranks=3, debug={"stallSeconds": 3}))
     assert f"debugjob why -n {namespace.name} job" in namespace.await_event("Stalled")
     namespace.kubectl("wait", "debugjob/job", "--for=condition=Stalled")
-    assert alarm(namespace) == ("collective-mismatch", [(1, line_of(source, "culprit"))])
+    assert alarm(namespace) == ("skipped-collective", [(1, line_of(source, "culprit"))])
 
 
 def test_a_blocked_port(namespace):
