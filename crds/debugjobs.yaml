@@ -737,6 +737,33 @@ spec:
                     - Extend
                     - Keep
                     type: string
+                  checks:
+                    enum:
+                    - Report
+                    - Hold
+                    - 'Off'
+                    - false
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Report, the default, tells of errors that raise nothing, such as a NaN or replicas that drift.
+                      Hold also stops the job at the first, for holdSeconds. Off installs no probe.
+                  ignore:
+                    items:
+                      enum:
+                      - non-finite
+                      - replica-drift
+                      - duplicate-data
+                      - duplicate-workers
+                      - repeated-epochs
+                      - parameter-not-updated
+                      - gradients-not-cleared
+                      - outlier-update
+                      - stale-weights
+                      - memory-growth
+                      - straggler
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: Kinds of finding to leave out.
                 type: object
                 default: {}
                 description: How ranks are debugged.
@@ -797,7 +824,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Running, Stalled, Suspended, FailureTarget, Complete or Failed.
+                      description: Running, Stalled, Suspect, Suspended, FailureTarget, Complete or Failed.
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import yaml
 
+from debugjob.wire.state import StateReport
 from tests.support.cluster import PLAIN_IMAGE, TESTCLUSTER, TORCH_IMAGE, cluster_job, shell
 from tests.support.commands import DEBUGJOB, ROOT, Running, debugjob, free_port, line_of, wait_until
 from tests.support.dap import Client, DapError
@@ -63,7 +64,7 @@ def test_other_pods_reach_the_state_port_and_not_the_debug_port(namespace):
         "127.0.0.1 5678 Success",
         "job-rank-0 5678 Connection refused",
         "job-rank-0 25679 Success",
-        """b'{"state": "Detached", "pauses": [], "stalled": false}\\n'""",
+        str(StateReport("Detached", tells_training=True).encode()),
     ]
 
 

@@ -33,3 +33,22 @@ def test_the_answer_is_as_labelled(name, tmp_path):
 
 def test_a_breakpoint_outlasts_the_groups_timeout(tmp_path):
     outlast_the_timeout_at_a_breakpoint(tmp_path, on_gpu=True)
+
+
+def test_the_probes_find_a_nan_and_never_wait_for_the_gpu(run):
+    program = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("nccl")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1).cuda())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(1, 400):
+            torch.cuda.set_sync_debug_mode("error" if step > 2 else "default")  # DDP waits as it rebuilds its buckets
+            optimizer.zero_grad()
+            (model(torch.randn(4, 8, device="cuda")).square().mean() / (step != 70)).backward()
+            optimizer.step()
+        torch.cuda.set_sync_debug_mode("default")
+        dist.destroy_process_group()
+    """
+    job = run(program)
+    assert job.finish() == 0
+    assert [job.why()[key] for key in ("kind", "step", "gaps")] == ["non-finite", 70, []]

@@ -11,7 +11,8 @@ from debugjob.diagnose.judging import judge
 from debugjob.diagnose.model.job import Job
 from debugjob.diagnose.rules import RULES
 from debugjob.evidence.pods import Evidence
-from debugjob.wire.records import Collective, Gap, History, Loop, Note, Report, Sample, Wait, to_wire
+from debugjob.wire.records import Collective, Gap, History, Loop, Note, Sample, Wait, to_wire
+from debugjob.wire.report import Report
 from tests.support.commands import ROOT
 from tests.support.simulated import (
     calls,

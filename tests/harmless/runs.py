@@ -40,6 +40,7 @@ def digests(job):
 def _undisturbed_digests(job):
     found = digests(job)
     assert "compiled graphs: 0" not in job.output, "torch.compile fell back to eager code with no breakpoint set"
+    assert "debugjob: suspect" not in job.output, "a check has accused a healthy program"
     return found
 
 

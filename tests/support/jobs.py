@@ -56,7 +56,7 @@ class LocalRun(Running):
         assert error or "never retrieved" not in self.output
 
     def warnings(self):
-        return re.findall(r".*(?:[Ww]arn|WARN|[Dd]eprecat|\[W\d| W\d{4} ).*", self.output)
+        return re.findall(r".*(?:[Ww]arn|WARN|suspect|[Dd]eprecat|\[W\d| W\d{4} ).*", self.output)
 
     def line(self, marker):
         return line_of(self.main, marker)

@@ -7,7 +7,8 @@ from debugjob.api.load import parse_job
 from debugjob.api.status import JobStatus, RankStatus
 from debugjob.evidence.pods import Evidence, Pod, read_report
 from debugjob.evidence.snapshot import Snapshot
-from debugjob.wire.records import VERSION, Collective, Frame, History, Process, Report, Thread, Wait, to_wire
+from debugjob.wire.records import VERSION, Collective, Frame, History, Process, Thread, Wait, to_wire
+from debugjob.wire.report import Report
 
 from .jobs import job_document
 

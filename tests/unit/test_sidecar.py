@@ -50,7 +50,7 @@ def test_a_history_is_bounded_and_keeps_its_ends(pattern, repeats):
 @pytest.mark.parametrize("answer", [{"failure": "KeyError"}, None])
 def test_a_look_that_failed_is_a_gap_and_no_held_gil(tmp_path, answer):
     evidence = Evidence([Agent(ping=True, inspect=answer)], DebugState(), tmp_path, None)
-    (look,) = asyncio.run(evidence.report(0.01, 0, ()))["processes"]
+    (look,) = asyncio.run(evidence.report(0.01, 0, 0, ()))["processes"]
     assert "dump" not in look
     assert [gap["source"] for gap in look["gaps"]] == ["threads"]
 

@@ -179,7 +179,8 @@ def patch_conversion(convert_frame: Any) -> None:
     )
     debugpy = os.path.realpath(process.current.settings[environment.DEBUGPY_DIR])
     debuggers = tuple(os.path.join(folder, "") for folder in (debugpy, os.path.realpath(os.path.dirname(AGENT_DIR))))
-    calling_the_program = [os.path.join(AGENT_DIR, name) for name in ("steps.py", "foreign_threads.py", "children.py")]
+    wrappers = ("steps.py", "foreign_threads.py", "children.py", "probes/hooks.py")
+    calling_the_program = [os.path.join(AGENT_DIR, name) for name in wrappers]
 
     def convert_only_the_programs(self: Any, frame: Any, *arguments: Any, **options: Any) -> Any:
         file = frame.f_code.co_filename

@@ -44,6 +44,9 @@ def obey(message: Message) -> None:
         start_thread(lambda: _answer(message, _pulse))
     elif order == "inspect":
         start_thread(lambda: _answer(message, _inspect))
+    elif order == "hold":
+        if holding := sys.modules.get(f"{__package__}.probes.holding"):
+            holding.order()
     elif order == "end":
         say("the job was ended from a debugger")
         os._exit(143)

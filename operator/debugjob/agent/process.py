@@ -65,6 +65,10 @@ class Agent:
     def is_loader_worker(self) -> bool:
         return self.label.startswith("loader worker")
 
+    @property
+    def has_probes(self) -> bool:
+        return self.settings.get(environment.CHECKS) != "Off"
+
     def has_marker(self, name: str) -> bool:
         return os.path.exists(os.path.join(self.run_dir, name))
 

@@ -44,6 +44,10 @@ _TIMEOUT_PATCHES = {
     "torch.distributed.autograd": "timeouts.rpc.patch_autograd",
     "torch.utils.data.dataloader": "timeouts.loaders.patch",
 }
+_PROBE_PATCHES = {
+    "torch": "probes.hooks.install",
+    "torch.distributed.fsdp._fully_shard._fsdp_state": "probes.hooks.wrap_fsdp",
+}
 
 
 def _call(name: str, *arguments: object) -> None:
@@ -76,6 +80,8 @@ def start() -> None:
     outside.log_fatal_signals()
     if kind != LAUNCHER:
         _patch_on_import(_CRASH_PATCHES)
+        if agent.has_probes:
+            _patch_on_import(_PROBE_PATCHES)
         watch_exits()
         sys.breakpointhook = _breakpoint
     atexit.register(agent.stop_borrowing)  # the first registered, so the last to run

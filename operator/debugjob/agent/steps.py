@@ -20,11 +20,13 @@ _IN_LOCKSTEP = 2  # ranks whose counts are this close are taken to train togethe
 # Of the last steps. Not a weak set, whose Python code Dynamo would meet in a compiled step.
 optimizers: deque[weakref.ref[Any]] = deque(maxlen=16)
 after_next_step: set[Callable[[], None]] = set()
+watchers: list[Any] = []  # the probes' events, unless checks are off
 _stepping: set[int] = set()  # threads inside a step, in which one optimizer may call another
 
 
 class _Order:
     stop_at: int | None = None
+    stops_at_a_nan = False
     is_levelled = threading.Event()
 
 
@@ -33,8 +35,25 @@ def stop_at(number: int | None) -> None:
     _Order.is_levelled.set()
 
 
-def obey(order: dict[str, Any]) -> dict[str, int]:
+def stop_at_a_nan(is_wanted: bool) -> None:
+    _Order.stops_at_a_nan = is_wanted
+
+
+def stops_at_a_nan() -> bool:
+    return _Order.stops_at_a_nan
+
+
+def _obstacle_to_finding_a_nan() -> str:
+    if not process.current.has_probes:
+        return "the job has debug.checks: Off"
+    return "it has had one already; `debugjob why` names it" if watchers and watchers[0].has_found_a_nan() else ""
+
+
+def obey(order: dict[str, Any]) -> dict[str, object]:
     """See hub/optimizer_steps.py."""
+    if "nan" in order:
+        stop_at_a_nan(order["nan"])
+        return {"obstacle": _obstacle_to_finding_a_nan()}
     if order.get("next"):
         # A rank that gets there waits to hear of the others: one that is a step ahead would hang without it.
         _Order.is_levelled.clear()
@@ -55,29 +74,34 @@ def is_still_due(number: int) -> bool:
     return True
 
 
-def _stopping_after(closure: Callable[[], Any], stop: Callable[[], None]) -> Callable[[], Any]:
-    def closure_then_stop() -> Any:
+def _calling_after(closure: Callable[[], Any], calls: list[Callable[[], None]]) -> Callable[[], Any]:
+    def closure_then_calls() -> Any:
         loss = closure()
-        stop()
+        while calls:  # only once, though L-BFGS calls its closure many times
+            calls.pop(0)()
         return loss
 
-    return closure_then_stop
+    return closure_then_calls
 
 
 def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, options: dict[str, Any]) -> Any:
     counts.steps += 1
     optimizers.append(weakref.ref(optimizer))
-    engine = process.current.engine
+    engine, watcher = process.current.engine, watchers[0] if watchers and watchers[0].is_watched() else None
+    before_update: list[Callable[[], None]] = [functools.partial(watcher.before_update, optimizer)] if watcher else []
     if engine is not None and _Order.stop_at == counts.steps:
-        stop = functools.partial(engine.stop_at_step, sys._getframe(2), counts.steps)
-        # Lightning computes the gradients inside the step.
-        if callable(options.get("closure")):
-            options["closure"] = _stopping_after(options["closure"], stop)
-        elif arguments and callable(arguments[0]):
-            arguments = (_stopping_after(arguments[0], stop), *arguments[1:])
-        else:
-            stop()
+        before_update.insert(0, functools.partial(engine.stop_at_step, sys._getframe(2), counts.steps))
+    # Lightning computes the gradients inside the step.
+    if before_update and callable(options.get("closure")):
+        options["closure"] = _calling_after(options["closure"], before_update)
+    elif before_update and arguments and callable(arguments[0]):
+        arguments = (_calling_after(arguments[0], before_update), *arguments[1:])
+    else:
+        for call in before_update:
+            call()
     result = step(optimizer, *arguments, **options)
+    if watcher:
+        watcher.after_update(optimizer)
     while after_next_step:
         after_next_step.pop()()
     return result

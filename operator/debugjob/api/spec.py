@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, WithJsonSchema, model_validator
 
 from .container import RankSettings
 from .model import NOT_BOOLEAN, Model, OpenModel, Rule, cel_rules, enforce
@@ -14,6 +14,26 @@ NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
 DEFAULT_MASTER_PORT = 29500
 
 Role = Literal["federator", "client"]
+# kubectl reads a bare Off as false, as YAML 1.1 does.
+_CHECKS_SCHEMA = {"enum": ["Report", "Hold", "Off", False], "x-kubernetes-preserve-unknown-fields": True}
+Checks = Annotated[
+    Literal["Report", "Hold", "Off"],
+    BeforeValidator(lambda value: "Off" if value is False else value),
+    WithJsonSchema(_CHECKS_SCHEMA),
+]
+Ignorable = Literal[
+    "non-finite",
+    "replica-drift",
+    "duplicate-data",
+    "duplicate-workers",
+    "repeated-epochs",
+    "parameter-not-updated",
+    "gradients-not-cleared",
+    "outlier-update",
+    "stale-weights",
+    "memory-growth",
+    "straggler",
+]
 Port = Annotated[int, Field(ge=1024, le=65535), NOT_BOOLEAN]
 WaitSeconds = Annotated[int, Field(ge=1, le=86400), NOT_BOOLEAN]
 
@@ -41,6 +61,12 @@ class Debug(Model):
     timeouts: Literal["Auto", "Extend", "Keep"] = "Auto"
     """Auto: time while any rank is paused does not count against torch's timeouts. Extend: they never fire.
     Keep: they are left alone."""
+    # These two have no default here, since the first release's command line refuses a job that has them.
+    checks: Checks | None = None
+    """Report, the default, tells of errors that raise nothing, such as a NaN or replicas that drift. Hold also stops
+    the job at the first, for holdSeconds. Off installs no probe."""
+    ignore: Annotated[list[Ignorable], Field(max_length=64)] | None = None
+    """Kinds of finding to leave out."""
 
 
 class Sync(Model):

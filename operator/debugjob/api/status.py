@@ -22,7 +22,7 @@ class _Report(Model):
 
 class Condition(_Report):
     type: str
-    """Running, Stalled, Suspended, FailureTarget, Complete or Failed."""
+    """Running, Stalled, Suspect, Suspended, FailureTarget, Complete or Failed."""
     status: Literal["True", "False"]
     """Whether the condition holds."""
     reason: str

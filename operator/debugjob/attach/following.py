@@ -1,6 +1,7 @@
 """What `up` does once its job runs: logs, a port for the editor, and source for new pods."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from .pods import ending
 
 _USUAL_PORT = 5678
 _POLL_SECONDS = 0.5
+_SUSPICION_SECONDS = 2.0
 
 
 async def follow(
@@ -46,6 +48,8 @@ async def follow(
             if latest.status.finished:
                 message, code = ending(latest)
                 say(message + f"; see: debugjob why {target.arguments}" * bool(code))
+                if suspect := latest.status.condition("Suspect"):
+                    say(f"suspect: {suspect.message}")
                 if not watch:
                     return code
             while latest.status.finished:
@@ -53,7 +57,21 @@ async def follow(
                 async with development.busy:
                     latest = await target.read()
 
-    helpers = [development.supply_new_attempts(), *([development.restart_on_save()] if watch else [])]
+    async def tell_of_suspicions() -> None:
+        told = None
+        while True:
+            await asyncio.sleep(_SUSPICION_SECONDS)
+            with contextlib.suppress(UserError):  # `attend` reports a job that is gone
+                status = (await target.read()).status
+                if (suspect := status.condition("Suspect")) and suspect != told and not status.finished:
+                    say(f"suspect: {suspect.message}")
+                told = suspect
+
+    helpers = [
+        tell_of_suspicions(),
+        development.supply_new_attempts(),
+        *([development.restart_on_save()] if watch else []),
+    ]
     tasks = [asyncio.ensure_future(work) for work in (attend(), *helpers)]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

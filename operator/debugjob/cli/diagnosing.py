@@ -59,7 +59,7 @@ async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: boo
 @remember_site
 @asynchronous
 async def why(name: str | None, html: Path | None, output: str | None) -> None:
-    """Say why a job is stuck or dead: which rank, which line, and what to do."""
+    """Say why a job is stuck, dead or wrong: which rank, which line, and what to do."""
     from ..diagnose.judging import judge
     from ..diagnose.render import data, text
     from ..targets.asking import collect, cycle_collector_paused
@@ -101,6 +101,41 @@ async def save(names: tuple[str, ...], file: Path, ranks: frozenset[int] | None)
         with cycle_collector_paused():
             store(await collect(target, ranks, EVERYTHING), file)
     say(f"saved {file}. It holds source lines, errors and the end of each log; read it before you hand it on.")
+
+
+@click.command()
+@click.argument("runs", metavar="A B", nargs=2)
+@output_option
+@remember_site
+@asynchronous
+async def diff(runs: tuple[str, str], output: str | None) -> None:
+    """Name the first step, rank and quantity at which two runs part. Each is a job's name or a saved file."""
+    import re
+
+    from ..diagnose.comparing import compare
+    from ..evidence import saved
+    from ..targets.asking import TRAINING, collect
+    from ..wire.ranks import name_ranks
+    from .printing import show, show_data
+
+    both = []
+    for run in runs:
+        if Path(run).is_file() or not re.fullmatch(r"[a-z][-a-z0-9]*", run):
+            both.append(saved.load(Path(run)))
+        else:
+            async with open_target(run) as target:
+                both.append(await collect(target, depth=TRAINING))
+        if not any(pod.report and pod.report.trainings for pod in both[-1].pods):
+            raise UserError(f"{run} has no history of training; it needs an optimizer step, with debug.checks not Off")
+    comparison = compare(*both)
+    if not comparison.compared:
+        raise UserError(f"{' and '.join(runs)} have no reading of the same rank and step; compare two runs of one job")
+    if output:
+        return show_data(comparison.to_json(), output)
+    show(comparison.summary)
+    if comparison.unmatched:
+        show(f"  not compared: {name_ranks(comparison.unmatched)}, which only one of them has")
+    return None
 
 
 @click.command()

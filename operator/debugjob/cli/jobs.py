@@ -67,7 +67,7 @@ async def run(file: Path, base_port: int | None, wait: bool) -> int:
         for task in explaining:
             task.cancel()
     if outcome.reason not in ("Interrupted", "DeadlineExceeded"):
-        await explain("failed")  # also a success of ranks that never met
+        await explain("failed", "suspect")  # also a success of ranks that never met
     say(f"{job.metadata.name} {outcome.phase.lower()}: {outcome.message}")
     return outcome.code
 
@@ -149,6 +149,8 @@ async def status(name: str | None, ranks: frozenset[int] | None, output: str | N
     if not found.ranks:
         return show(f"{name}: the operator has not taken this job up; check that it runs and serves this namespace")
     show(f"{name}: {found.phase}{f' (attempt {found.attempt})' if found.attempt > 1 else ''}: {found.message}")
+    if suspect := found.condition("Suspect"):
+        show(f"suspect: {suspect.message}")
     rows = (
         (r.rank, r.role, r.state, r.debug, r.exit_code, r.endpoint, ": ".join(filter(None, (r.reason, r.message))))
         for r in found.ranks

@@ -29,6 +29,10 @@ class DebugStates:
     def stalled(self) -> set[str]:
         return set(self._reports) if is_job_stalled(self._reports.values()) else set()
 
+    @property
+    def telling_training(self) -> set[str]:
+        return {uid for uid, report in self._reports.items() if report.tells_training}
+
     def follow(self, addresses: Mapping[str, str]) -> None:
         for uid in self._followers.keys() - addresses.keys():
             self._followers.pop(uid).cancel()

@@ -58,6 +58,10 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
 
     status = _with_stall(job, status, [pod.uid in observed.stalled for pod in pods.values() if pod.running], now)
 
+    if observed.suspicion and not cause and not status.condition("Suspect"):
+        message = f"{observed.suspicion.message}; see: debugjob why -n {job.metadata.namespace} {job.metadata.name}"
+        status = with_condition(status, "Suspect", True, observed.suspicion.reason, message, now)
+
     if outcome := _outcome(job, status, now):
         phase, reason, message = outcome
         status = status.with_ranks([rank.stopped(f"Job{phase}") for rank in ranks])
@@ -120,7 +124,7 @@ def _next_attempt(job: DebugJob, status: JobStatus, reason: str, message: str, n
         "first_failed_rank": None,
         "ranks": None,
     }
-    status = without_condition(status.model_copy(update=update), "FailureTarget")
+    status = without_condition(without_condition(status.model_copy(update=update), "FailureTarget"), "Suspect")
     return in_phase(status, "Pending", reason, f"attempt {attempt}: {message}", now)
 
 
@@ -173,7 +177,7 @@ def _progress(ranks: list[RankStatus], foreign: list[Pod], observed: Observed) -
         return phase, problem.reason, f"cannot create {plural}/{name}: {problem.message}"
     if pending:
         return phase, "Starting", f"waiting for {name_ranks(rank.rank for rank in pending)} to start"[:256]
-    for state, doing in (("Holding", "holding an exception for"), ("Paused", "paused in"), ("Waiting", "waiting for")):
+    for state, doing in (("Holding", "holding an error for"), ("Paused", "paused in"), ("Waiting", "waiting for")):
         if concerned := [rank.rank for rank in ranks if rank.debug == state]:
             return phase, state, f"{name_ranks(concerned)}: {doing} a debugger"[:256]
     return phase, "Running", "every rank has started"

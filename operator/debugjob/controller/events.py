@@ -45,6 +45,8 @@ def events_between(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterat
     was_stalled, stalled = (status.condition("Stalled") for status in (before, after))
     if stalled and stalled.status == "True" and not (was_stalled and was_stalled.status == "True"):
         yield Event("Stalled", stalled.message, warning=True)
+    if (suspect := after.condition("Suspect")) and not before.condition("Suspect"):
+        yield Event("Suspect", suspect.message, warning=True)
     yield from _debug_events(job, before, after)
 
 
@@ -66,5 +68,6 @@ def _debug_events(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterato
     if ranks := entered("Waiting"):
         yield Event("WaitingForDebugger", f"{name_ranks(ranks)}: waiting for up to {debug.wait_seconds} s; {attach}")
     if ranks := entered("Holding"):
-        message = f"{name_ranks(ranks)}: holding an uncaught exception for up to {debug.hold_seconds} s; {attach}"
+        what = "an error" if debug.checks == "Hold" else "an uncaught exception"
+        message = f"{name_ranks(ranks)}: holding {what} for up to {debug.hold_seconds} s; {attach}"
         yield Event("HoldingException", message, warning=True)

@@ -51,6 +51,7 @@ class Observed:
     refusals: Mapping[tuple[str, str], Problem] = field(default_factory=dict)  # by plural and name
     debug_states: Mapping[str, str] = field(default_factory=dict)  # by pod UID
     stalled: Collection[str] = ()  # pod UIDs
+    suspicion: Problem | None = None  # the first error that a check has found in this attempt
 
 
 def plural_of(manifest: Json) -> str:

@@ -1,6 +1,7 @@
 """One pass over one job: read, decide, store the status, act."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -8,10 +9,12 @@ from typing import NamedTuple
 from ..api import names
 from ..api.load import parse_job
 from ..api.model import Json
+from ..api.spec import DebugJob
 from ..api.status import JobStatus
 from ..errors import UserError
 from ..kube.client import ApiError, Kube, resource_path
 from ..manifests.injection import SidecarConfig
+from ..wire.exits import MAX_MESSAGE
 from . import metrics
 from .conditions import in_phase
 from .debug_states import DebugStates
@@ -20,6 +23,7 @@ from .effects import Effects
 from .events import events_between
 from .observed import Child, Observed, Pod, Problem, read_child, read_pod
 from .queue import WorkQueue
+from .suspicions import Suspicions
 
 _RESYNC_SECONDS = 60.0  # a watch can die in silence
 _FINISHED_RESYNC_SECONDS = 3600.0
@@ -38,6 +42,30 @@ class _Scratch:
     debug: DebugStates
     refusals: dict[tuple[str, str], Problem] = field(default_factory=dict)
     refused_spec: tuple[str | None, int] | None = None
+    suspicions: Suspicions | None = None
+    suspected_attempt: tuple[str | None, int] | None = None  # the job's UID, and the attempt that those are of
+
+    def suspicion(self, job: DebugJob, status: JobStatus, is_ending: bool) -> Problem | None:
+        if self.suspicions is None or self.suspected_attempt != (job.metadata.uid, status.attempt):
+            return None
+        if is_ending:
+            self.suspicions.judge()
+        error = self.suspicions.error
+        return Problem(error.kind.reason, error.summary[:MAX_MESSAGE]) if error else None
+
+    def follow_training(
+        self, job: DebugJob, status: JobStatus, pods: Sequence[Pod], on_error: Callable[[], None]
+    ) -> None:
+        if self.suspicions is None or self.suspected_attempt != (job.metadata.uid, status.attempt):
+            self.stop_following_training()
+            self.suspicions, self.suspected_attempt = Suspicions(job, on_error), (job.metadata.uid, status.attempt)
+        telling = self.debug.telling_training
+        self.suspicions.follow({pod.name: pod for pod in pods if pod.uid in telling and pod.attempt == status.attempt})
+
+    def stop_following_training(self) -> None:
+        if self.suspicions:
+            self.suspicions.follow({})
+        self.suspicions = None
 
 
 class Reconciler:
@@ -56,6 +84,7 @@ class Reconciler:
             metrics.phases.pop(key, None)
             if gone := self._scratch.pop(key, None):
                 gone.debug.follow({})
+                gone.stop_following_training()
             return None
         before = JobStatus.model_validate(stored.get("status", {}))
         try:
@@ -72,7 +101,8 @@ class Reconciler:
             self._pods(key), self._children("services", key), self._children("configmaps", key)
         )
         now = _now()
-        observed = Observed(pods, services + config_maps, refusals, scratch.debug.states, scratch.debug.stalled)
+        debug, suspicion = scratch.debug, scratch.suspicion(job, before, is_ending=any(pod.exit for pod in pods))
+        observed = Observed(pods, services + config_maps, refusals, debug.states, debug.stalled, suspicion)
         decision = decide(job, before, observed, now)
         after = decision.status
         metrics.phases[key] = after.phase
@@ -80,6 +110,10 @@ class Reconciler:
 
         debuggable = pods if job.spec.debug.enabled and not after.finished else ()
         scratch.debug.follow({pod.uid: pod.ip for pod in debuggable if pod.ip and pod.running})
+        if debuggable and job.spec.debug.checks != "Off":
+            scratch.follow_training(job, after, debuggable, lambda: self.queue.add(key))
+        else:
+            scratch.stop_following_training()
         effects = Effects(self._kube, job, self._sidecar)
         try:
             await effects.perform(decision.actions)

@@ -8,7 +8,8 @@ from typing import Literal
 from ..wire.records import Frame, Rank
 from .kinds import Kind
 
-Verdict = Literal["healthy", "slow", "stuck", "failed", "waiting", "paused", "unknown"]
+# A doubtful finding is a check's warning, and never leads.
+Verdict = Literal["healthy", "slow", "stuck", "failed", "waiting", "paused", "unknown", "suspect", "doubtful"]
 
 
 class Support(enum.IntEnum):
@@ -44,6 +45,7 @@ class Finding:
     own_advice: str | None = None
     explains: Collection[Rank] = ()  # ranks whose trouble follows from this, besides the culprits
     step: int | None = None  # the first culprit's count of optimizer steps
+    where: str | None = None  # a module or a parameter
 
     @property
     def advice(self) -> str:
@@ -51,7 +53,7 @@ class Finding:
 
     @property
     def severity(self) -> str:
-        return "error" if self.verdict in ("stuck", "failed") else "warning"
+        return "error" if self.verdict in ("stuck", "failed", "suspect") else "warning"
 
 
 @dataclass(frozen=True)

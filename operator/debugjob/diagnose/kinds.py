@@ -13,6 +13,11 @@ class Kind(enum.Enum):
     def __str__(self) -> str:
         return self.name.lower().replace("_", "-")
 
+    @property
+    def reason(self) -> str:
+        """As conditions and Events spell it."""
+        return self.name.title().replace("_", "")
+
     # A rank has died
     EXCEPTION = "A rank, or one of its threads, raised an error", "attach while it holds, or read its log"
     EXIT_CODE = "A rank exited with a failure, and raised nothing", "read its log"
@@ -105,6 +110,30 @@ class Kind(enum.Enum):
         "let the launcher use our RANK, WORLD_SIZE and PET_* variables: remove --standalone and --nnodes=1",
     )
     NETWORK = "Every rank is in one collective, which does not finish", "check the network with: debugjob doctor"
+
+    # It runs, and trains wrongly
+    NON_FINITE = "A NaN or an infinity has reached the weights", "to stop in its frame, set debug.checks: Hold"
+    REPLICA_DRIFT = "Copies of the weights differ", "look for code that changes weights or the optimizer on some ranks"
+    DUPLICATE_DATA = (
+        "Data-parallel ranks train on the same batches",
+        "give the loader a DistributedSampler, or seed each rank's data by its rank",
+    )
+    DUPLICATE_WORKERS = (
+        "A DataLoader's workers return the same batches",
+        "split an IterableDataset by get_worker_info(), and seed its generator in each worker",
+    )
+    REPEATED_EPOCHS = "A shuffled epoch has the last one's order", "call sampler.set_epoch(epoch) before each epoch"
+    PARAMETER_NOT_UPDATED = "Trainable parameters never change", "give them to the optimizer, or freeze them"
+    GRADIENTS_NOT_CLEARED = "Each step adds to the last one's gradients", "call optimizer.zero_grad() in every step"
+    OUTLIER_UPDATE = (
+        "A federated client's update is far from its peers'",
+        "compare its data, its learning rate and how it encodes its update with theirs",
+    )
+    STALE_WEIGHTS = (
+        "A federated client does not begin its round from the global model",
+        "check that the new weights reach the model that it trains; strict=False hides keys that do not match",
+    )
+    MEMORY_GROWTH = "A rank's memory grows with every step", "keep loss.item() or tensor.detach(), not their graphs"
 
     # The job is not running
     IMAGE_PULL = "A pod cannot get its image", "check the image's name and imagePullSecrets"

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter, ValidationError
 
 from ..wire import records
-from ..wire.records import History, Note, PodIndex, Process, Record, Report
+from ..wire.records import History, Note, PodIndex, Process, Record
+from ..wire.report import Report
+from ..wire.training import Training
 from .dumps import dumped_threads
 from .snapshot import Snapshot
 
@@ -54,6 +56,16 @@ def _reports() -> TypeAdapter[Report]:
 @functools.cache
 def _notes() -> TypeAdapter[Note]:
     return TypeAdapter(Note)
+
+
+@functools.cache
+def _trainings() -> TypeAdapter[tuple[Training, ...]]:
+    return TypeAdapter(tuple[Training, ...])
+
+
+def read_trainings(answer: object) -> tuple[Training, ...]:
+    """Raises ValueError."""
+    return _trainings().validate_python(answer)
 
 
 def read_report(answer: object) -> Report:

@@ -79,7 +79,7 @@ def load(path: Path) -> Evidence:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1) if path.stat().st_size <= MOST_BYTES else None
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}; give --from a file that debugjob save wrote") from None
+        raise UserError(f"cannot read {path}: {error.strerror}; give a file that debugjob save wrote") from None
     if data is None or len(data) > MOST_BYTES:
         raise UserError(f"{path} is over {MOST_BYTES // 2**20} MiB, which no saved job is; check the path")
     return from_bytes(data, str(path))

@@ -50,6 +50,7 @@ class Console:
             "together": self._together,
             "alone": self._alone,
             "tostep": self._to_step,
+            "tonan": self._to_nan,
             "norms": self._norms,
             "catch": self._catch,
             "logpoint": self._logpoint,
@@ -171,6 +172,16 @@ class Console:
         await (steps.stop_at(int(text)) if text else steps.stop_at_next())
         self._parts.movement.continue_from(stops)
         return f"running to optimizer step {text}" if text else "running to the next optimizer step"
+
+    async def _to_nan(self, text: str, selected: Handle | None) -> str:
+        if text not in ("", "off"):
+            raise Refusal("@tonan takes nothing, or off")
+        stops = dict(self._parts.threads.stopped)
+        await self._parts.steps.stop_at_a_nan(not text)
+        if text:
+            return "no longer stopping at a NaN"
+        self._parts.movement.continue_from(stops)
+        return "running until a NaN or an infinity would reach the weights"
 
     async def _norms(self, text: str, selected: Handle | None) -> str:
         request = {"expression": text, "context": "repl", "debugjob": {"norms": True}}

@@ -1,8 +1,9 @@
-"""`@tostep`: stops every rank at an optimizer step. agent/steps.py obeys `debugjob/stopAtStep`, with one of:
+"""`@tostep` and `@tonan`. agent/steps.py obeys `debugjob/stopAtStep`, with one of:
 
 step       that step's number, or null to call the stop off
 next       the process's own next step; it answers how many it has begun
 furthest   the highest of those numbers, which a rank in lockstep takes for its own
+nan        whether to stop where a NaN is born; it answers with any obstacle
 """
 
 from collections.abc import Collection
@@ -20,16 +21,22 @@ class OptimizerSteps:
     def __init__(self, members: Collection[Member]) -> None:
         self._members = members
         self._order: Json | None = None  # for a process that starts later
+        self._stops_at_a_nan = False
 
     def replay(self, member: Member) -> None:
         if self._order:
             member.send(COMMAND, self._order)
+        if self._stops_at_a_nan:
+            member.send(COMMAND, {"nan": True})
 
     def forget(self) -> None:
         self._order = None
 
     async def spread(self, order: Json) -> Json:
-        self._order = order if "step" in order else {"step": 1}
+        if "nan" in order:
+            self._stops_at_a_nan = bool(order["nan"])
+        else:
+            self._order = order if "step" in order else {"step": 1}
         return {"answers": await ask_everyone(self._members, COMMAND, order)}
 
     async def stop_at(self, number: int | None) -> None:
@@ -43,3 +50,11 @@ class OptimizerSteps:
     async def stop_at_next(self) -> None:
         answers = (await self.spread({"next": True}))["answers"]
         await self.spread({"furthest": max((answer["begun"] for answer in answers), default=0) + 1})
+
+    async def stop_at_a_nan(self, is_wanted: bool) -> None:
+        answers = (await self.spread({"nan": is_wanted}))["answers"]
+        unable = [answer for answer in answers if answer["obstacle"]]
+        if is_wanted and unable:
+            await self.spread({"nan": False})
+            ranks = name_ranks(answer["rank"] or 0 for answer in unable)
+            raise Refusal(f"{ranks} cannot run to a NaN: {unable[0]['obstacle']}")

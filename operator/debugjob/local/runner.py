@@ -24,6 +24,7 @@ from ..wire.exits import first_cause
 from ..wire.progress import is_job_stalled
 from ..wire.ranks import name_ranks
 from ..wire.state import StateReport
+from .checking import Checking
 from .commands import command_for, ignored_locally, with_agent
 from .rank import RankProcess
 
@@ -61,6 +62,7 @@ class LocalJob:
         self.job, self._directory, self._console, self._base_port = job, directory, console, base_port
         self.ports: dict[int, int] = {}
         self._sidecars: dict[int, Sidecar] = {}
+        self._checking = Checking(job, self._sidecars, console.say)
         self._have_spoken: set[int] = set()
         self._ranks: list[RankProcess] = []
         self._running: list[asyncio.Task[None]] = []
@@ -140,6 +142,8 @@ class LocalJob:
             late = Outcome("Failed", "DeadlineExceeded", "the job ran past its activeDeadlineSeconds", _DEADLINE_CODE)
             timers.append(loop.call_later(seconds, functools.partial(self.interrupt, late)))
         settled_at: float | None = None
+        checking = asyncio.create_task(self._checking.run(self._changed.set))
+        self._cleanup.callback(checking.cancel)
         while True:
             self._changed.clear()
             if settled_at is None and any(process.exit and process.exit.code for process in self._ranks):
@@ -154,6 +158,8 @@ class LocalJob:
             was_stalled = self.is_stalled
             await asyncio.sleep(_RECORD_SECONDS)
             await self._changed.wait()
+        checking.cancel()
+        self._checking.judge()
         if timers[0].when() > loop.time() and not self._interruption:
             self._check_for_agents(ended_only=True)
         for timer in timers:
@@ -212,15 +218,17 @@ class LocalJob:
             ranks.append(rank.stopped(f"Job{self._outcome.phase}") if self._outcome else rank)
         status = JobStatus(phase="Running", reason="Running", message="every rank has started", attempt=1)
         update: dict[str, object] = {"start_time": self._started}
+        conditions = [self._checking.condition] if self._checking.condition else []
         if self.is_stalled and not self._outcome:
             since = self._stalled_since = self._stalled_since or datetime.now(UTC).replace(microsecond=0)
             message = f"no rank has progressed; see: debugjob why --local {self.job.metadata.name}"
             stall = Condition(
                 type="Stalled", status="True", reason="NoProgress", message=message, last_transition_time=since
             )
-            update["conditions"] = [stall]
+            conditions.append(stall)
         else:
             self._stalled_since = None
+        update["conditions"] = conditions or None
         if outcome := self._outcome:
             update |= {"phase": outcome.phase, "reason": outcome.reason, "message": outcome.message}
             update |= {"first_failed_rank": outcome.rank, "completion_time": datetime.now(UTC).replace(microsecond=0)}

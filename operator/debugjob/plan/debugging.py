@@ -7,6 +7,11 @@ from ..wire import environment
 
 def debug_environment(job: DebugJob, rank: int, run_dir: str, attach_hint: str) -> dict[str, str]:
     debug = job.spec.debug
+    checks = {
+        environment.CHECKS: debug.checks or "",
+        environment.CHECK_HOLD_SECONDS: str(debug.hold_seconds) if debug.checks == "Hold" else "",
+        environment.IGNORED: ",".join(debug.ignore or ()),
+    }
     return {
         environment.RUN_DIR: run_dir,
         environment.POD_RANK: str(rank),
@@ -17,4 +22,5 @@ def debug_environment(job: DebugJob, rank: int, run_dir: str, attach_hint: str) 
         environment.STALL_SECONDS: str(debug.stall_seconds),
         environment.TIMEOUTS: debug.timeouts,
         environment.ATTACH_HINT: attach_hint,
+        **{name: value for name, value in checks.items() if value},
     }

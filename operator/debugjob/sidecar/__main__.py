@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from ..wire import environment
+from .following import Feed
 from .launcher import PodLauncher
 from .rank import Sidecar
 from .state import DebugState
@@ -19,6 +20,7 @@ async def _serve(debug_port: str, pod_ip: str, state_port: str, peer_name: str, 
     port = StatePort(state, hosts, int(os.environ[environment.POD_RANK]), int(state_port))
     launcher = PodLauncher(Path(os.environ[environment.RUN_DIR]))
     sidecar = Sidecar(os.environ, port.others, launcher, shares_files=False, state=state)
+    port.feed = Feed(sidecar.evidence.journal, sidecar.hold)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     await sidecar.start(int(debug_port), shared=True)

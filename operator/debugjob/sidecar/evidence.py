@@ -11,7 +11,9 @@ from pathlib import Path
 from ..wire import environment, records
 from ..wire.framing import Json
 from ..wire.records import Gap, Rank, Source, to_wire
+from ..wire.report import Report
 from .history import MOST_SAMPLES
+from .journal import MOST_READINGS, Journal
 from .launcher import Launcher, ring
 from .processes import Process
 from .pulses import STILL_SECONDS
@@ -30,10 +32,12 @@ class Evidence:
     def __init__(self, processes: Collection[Process], state: DebugState, run_dir: Path, launcher: Launcher) -> None:
         self._processes, self._state, self._run_dir, self._launcher = processes, state, run_dir, launcher
         self._ended: dict[Rank | None, Process] = {}  # the last of each rank
+        self.journal = Journal()
 
     def remember(self, process: Process) -> None:
         """Once it has ended."""
         process.history.ended_at = time.time()
+        self.journal.end(process.pid)
         if process.kind == "program":
             self._ended[process.history.rank] = process
         if len(self._ended) > _MOST_ENDED:
@@ -45,8 +49,9 @@ class Evidence:
 
     def begin_anew(self) -> None:
         self._ended.clear()
+        self.journal.clear()
 
-    async def report(self, seconds: float, samples: int, paused_pids: Sequence[int]) -> Json:
+    async def report(self, seconds: float, samples: int, readings: int, paused_pids: Sequence[int]) -> Json:
         processes = list(self._processes)
         has_programs = any(process.kind == "program" for process in processes)
         looks = await asyncio.gather(
@@ -56,18 +61,20 @@ class Evidence:
             process.history.to_wire(process.pid, samples) for process in processes if process.kind == "program"
         ]
         histories += [_with_last_look(process, samples) for process in self._ended.values()]
-        return {**self._envelope(paused_pids), "processes": looks, "histories": histories if seconds else []}
+        if not seconds:
+            return {**self._envelope(paused_pids), "processes": looks}
+        trainings = self.journal.to_wire(readings)
+        return {**self._envelope(paused_pids), "processes": looks, "histories": histories, "trainings": trainings}
 
     def last_words(self) -> Json:
         """For after the pod has ended, when nobody can ask."""
         programs = [*self._ended.values(), *(process for process in self._processes if process.kind == "program")]
-        return {**self._envelope(()), "histories": [_with_last_look(process, MOST_SAMPLES) for process in programs]}
+        histories = [_with_last_look(process, MOST_SAMPLES) for process in programs]
+        return {**self._envelope(()), "histories": histories, "trainings": self.journal.to_wire(MOST_READINGS)}
 
     def _envelope(self, paused_pids: Sequence[int]) -> Json:
         state = self._state
-        report = records.Report(
-            state.current, state.is_stalled, tuple(paused_pids), (), (), time.time(), records.VERSION
-        )
+        report = Report(state.current, state.is_stalled, tuple(paused_pids), (), (), time.time(), records.VERSION)
         return dict(to_wire(report))
 
     async def keep_a_look(self, process: Process) -> None:

@@ -11,6 +11,7 @@ From an agent:
     failed {message}                     the debugger could not start
     reply {id, value}                    to ping, pulse or inspect; {failure} if it could not look
     identity {rank}                      its rank, once torch knows it
+    facts {rank, facts}                  from its probes, each as its type and itself; see wire/training.py
     dap {token}                          first on a second connection, which then carries DAP
 To an agent:
     answer {id, value}
@@ -19,6 +20,7 @@ To an agent:
     ping {id}, pulse {id}                say anything; send a Pulse
     inspect {id, seconds, isStill, mayProbe}   send a Process; see wire/records.py
     show_workers_error {id, number}      stop at that error of its own, if it still has it
+    hold                                 at its next step, for an error that a check has found
     promote, show_kept, end, notice {text}
 """
 

@@ -86,6 +86,12 @@ class Sidecar:
         _log.debug("rank %s stands still; keeping a look at it", process.history.rank)
         self.tasks.spawn(self.evidence.keep_a_look(process))
 
+    def hold(self, rank: int) -> None:
+        """Its agent obeys once at most, and only under `debug.checks: Hold`."""
+        for process in self.processes:
+            if process.pid == self.evidence.journal.pid_of(rank):
+                process.tell("hold")
+
     def mark(self, name: str, present: bool = True) -> None:
         with contextlib.suppress(OSError):  # a marker only saves a round trip
             (self.run_dir / name).touch() if present else (self.run_dir / name).unlink()
@@ -176,6 +182,8 @@ class Sidecar:
                 process.state = str(message["state"])
             case "identity":
                 process.history.rank = Rank(int(message["rank"]))
+            case "facts":
+                return self.evidence.journal.add(process.pid, int(message["rank"]), message["facts"])
             case "kept":
                 process.keeps_error = True
             case "show_workers_error":

@@ -1,6 +1,6 @@
 """Requests of our own on the debug port. They need no session, and disturb none.
 
-debugjob/evidence {seconds, samples}   a Report, after watching that long; see wire/records.py
+debugjob/evidence {seconds, samples, readings}   a Report, after watching that long; see wire/report.py
 debugjob/describe             who this is
 debugjob/paused {isPaused}    another rank, which we may have no way to ask, is paused or no longer
 debugjob/prepare              the command's end no longer ends the rank, since its peers are about to be killed
@@ -53,7 +53,8 @@ class Services:
         sidecar, seconds = self._sidecar, min(float(arguments["seconds"]), _LONGEST_WATCH)
         session = sidecar.port.session
         paused = [thread.pid for thread in session.threads.stopped] if session else []
-        return await sidecar.evidence.report(seconds, int(arguments.get("samples", 0)), paused)
+        samples, readings = (max(int(arguments.get(name, 0)), 0) for name in ("samples", "readings"))
+        return await sidecar.evidence.report(seconds, samples, readings, paused)
 
     async def _paused(self, arguments: Json) -> None:
         self._sidecar.elsewhere.enter("Paused" if arguments["isPaused"] else "Detached")

@@ -45,4 +45,4 @@ class DebugState:
         if self.current in PAUSING:
             self._pauses[-1][1] = now
         pauses = tuple((round(now - began, 3), round(now - ended, 3)) for began, ended in self._pauses)
-        return StateReport(self.current, pauses, self.is_stalled, self._awaits_device)
+        return StateReport(self.current, pauses, self.is_stalled, self._awaits_device, tells_training=True)

@@ -12,7 +12,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..wire.state import HEARTBEAT_SECONDS, WHOLE_JOB, StateReport
+from ..wire.state import FOLLOW_BRIEFLY, FOLLOW_TRAINING, HEARTBEAT_SECONDS, WHOLE_JOB, StateReport
+from .following import Feed
 from .pauses import merged
 from .state import PAUSING, DebugState
 
@@ -54,6 +55,7 @@ class StatePort:
         self._merged = _Heard(StateReport("Detached"), -math.inf)
         self._told = _Heard(StateReport("Detached"), -math.inf)  # by the pod that gathers
         self._gatherer = 0
+        self.feed: Feed | None = None
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         changed = asyncio.Event()
@@ -70,8 +72,11 @@ class StatePort:
                     if request.done():
                         break
                     await asyncio.sleep(_FRESH_SECONDS)
-                if request.result()[0] == WHOLE_JOB:
+                wish = request.result()[0]
+                if wish == WHOLE_JOB:
                     await _send(writer, merged([self._own.report(), await self._gather()]))
+                elif wish in (FOLLOW_TRAINING, FOLLOW_BRIEFLY) and self.feed:
+                    await self.feed.serve(reader, writer, is_brief=wish == FOLLOW_BRIEFLY)
         finally:
             self._own.listeners.discard(changed.set)
             request.cancel()

@@ -20,6 +20,7 @@ from .target import Remains, Target, may_pass
 _PATIENCE_SECONDS = 15.0
 _STATUS_SECONDS = 0.5  # for the status to tell of a process's end
 _MOST_LOOKS = 3
+_FEWEST_READINGS = 12
 _MOST_OPENING = 64  # once open, all are watched together, or their waits could not be compared
 
 
@@ -27,10 +28,12 @@ _MOST_OPENING = 64  # once open, all are watched together, or their waits could 
 class Depth:
     seconds: float  # to watch a rank that is not known to stand still
     samples: int  # of each history
+    readings: int  # of all ranks' training together
     all_logs: bool = False  # otherwise only where something has died
 
 
-STACKS, VERDICT, EVERYTHING = Depth(0, 0), Depth(2.0, 16), Depth(2.0, 1024, all_logs=True)
+STACKS, VERDICT, EVERYTHING = Depth(0, 0, 0), Depth(2.0, 16, 8192), Depth(2.0, 1024, 2**18, all_logs=True)
+TRAINING = Depth(0.1, 0, EVERYTHING.readings)
 
 
 @contextlib.contextmanager
@@ -64,8 +67,7 @@ async def collect(target: Target, ranks: frozenset[int] | None = None, depth: De
     pods = [pod for pod in pods if pod.index < snapshot.job.spec.world_size]
     ended = {pod.index for pod in pods if (rank := snapshot.rank(pod.index)) and rank.has_ended}
     with_logs = [pod.index for pod in pods if depth.all_logs or _has_a_death(pod, snapshot)]
-    is_well = snapshot.status.phase == "Succeeded" and not depth.all_logs
-    remains = await target.remains(with_logs, with_last_words=() if is_well else ended)
+    remains = await target.remains(with_logs, with_last_words=ended)
     whole = [_with_remains(pod, remains.get(pod.index, Remains()), pod.index in ended) for pod in pods]
     return Evidence(snapshot, tuple(whole), target.arguments)
 
@@ -74,13 +76,14 @@ async def _ask(target: Target, snapshot: Snapshot, index: PodIndex, depth: Depth
     name, rank = rank_name(target.name, index), snapshot.rank(index)
     if rank is None or rank.state != "Running" or not snapshot.job.spec.debug.enabled:
         return Pod(index, name, unreachable=f"it is {rank.state.lower() if rank else 'pending'}")
+    spec = snapshot.job.spec
+    readings = max(depth.readings // (spec.world_size * spec.processes_per_pod), _FEWEST_READINGS)
     try:
         async with opening, asyncio.timeout(_PATIENCE_SECONDS):
             connection = await target.open(snapshot, index)
         async with asyncio.timeout(depth.seconds + _PATIENCE_SECONDS), SidecarLine.over(connection, index) as line:
-            return Pod(
-                index, name, read_report(await line.ask("evidence", seconds=depth.seconds, samples=depth.samples))
-            )
+            answer = await line.ask("evidence", seconds=depth.seconds, samples=depth.samples, readings=readings)
+            return Pod(index, name, read_report(answer))
     except (OSError, UserError, ValueError) as error:
         if not may_pass(error):
             raise

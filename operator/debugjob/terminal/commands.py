@@ -17,6 +17,7 @@ _ALIASES = {
     "b": "break", "cl": "clear", "c": "continue", "cont": "continue", "n": "next", "s": "step", "r": "return",
     "unt": "until", "j": "jump", "w": "where", "bt": "where", "u": "up", "d": "down", "l": "list", "ll": "longlist",
     "a": "args", "h": "help", "q": "quit", "exit": "quit", "detach": "quit", "@tostep": "tostep",
+    "@tonan": "tonan",
 }  # fmt: skip
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LISTED_LINES = 11
@@ -177,6 +178,13 @@ class Commands:
     async def do_tostep(self, text: str) -> None:
         """tostep [N | off]: run every rank to its next optimizer step, or to step N, before it is applied."""
         await self._evaluate(f"@tostep {text}", "repl")
+        if text != "off":
+            await self.configure()
+            await self.await_stop()
+
+    async def do_tonan(self, text: str) -> None:
+        """tonan [off]: run until a NaN or an infinity would reach the weights, and show the frame that made it."""
+        await self._evaluate(f"@tonan {text}", "repl")
         if text != "off":
             await self.configure()
             await self.await_stop()

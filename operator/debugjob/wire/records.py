@@ -46,6 +46,7 @@ class Source:
     COLLECTIVES = "collectives"
     GPU_QUEUE = "gpu-queue"  # whether a collective has started, or is behind other work
     HISTORY = "history"
+    TRAINING = "training"  # by the probes
 
 
 @dataclass(frozen=True)
@@ -249,16 +250,3 @@ class History(Record):
     is_waiting: bool = False  # for other ranks, at its last pulse
     ended_at: float | None = None
     last_look: Process | None = None  # of one that has ended: how it stood when it last stood still
-
-
-@dataclass(frozen=True)
-class Report(Record):
-    """A sidecar's answer, and its last words."""
-
-    state: str  # the debug state
-    is_stalled: bool
-    paused_pids: tuple[int, ...]
-    processes: tuple[Process, ...]
-    histories: tuple[History, ...] = ()
-    at: float = 0
-    version: int = 0

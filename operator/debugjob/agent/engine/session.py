@@ -176,6 +176,7 @@ class Engine:
 
     def _drop_globals(self) -> None:
         steps.stop_at(None)
+        steps.stop_at_a_nan(False)
         compiling.set_breakpoints(compiling.Places())
         leftovers.forget_session()
         threads.forget_unlisted()

@@ -91,6 +91,9 @@ class Job:
         for pod in self.evidence.pods:
             for gap in self._gaps_of(pod):
                 ranks[gap] += self.ranks_in(pod)
+            for training in pod.report.trainings if pod.report else ():
+                for gap in training.gaps:
+                    ranks[gap].append(training.rank)
         for stance in self.stances:
             for gap in stance.process.gaps:
                 ranks[gap].append(stance.rank)

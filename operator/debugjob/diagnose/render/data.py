@@ -8,13 +8,15 @@ def to_json(diagnosis: Diagnosis) -> Json:
     return {
         "verdict": diagnosis.lead.verdict,
         **_account(diagnosis.lead),
+        "step": diagnosis.lead.step,
+        "where": diagnosis.lead.where,
         "findings": list(map(_finding, diagnosis.findings)),
         "gaps": [{"source": gap.source, "ranks": list(gap.ranks), "reason": gap.reason} for gap in diagnosis.gaps],
     }
 
 
 def _finding(finding: Finding) -> Json:
-    return {**_account(finding), "severity": finding.severity, "step": finding.step, "where": None}
+    return {**_account(finding), "severity": finding.severity, "step": finding.step, "where": finding.where}
 
 
 def _account(finding: Finding) -> Json:

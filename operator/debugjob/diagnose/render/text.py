@@ -22,7 +22,8 @@ def lines(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"  next: {lead.advice}"
     others = [finding for finding in diagnosis.findings if finding is not lead]
     for finding in others[:_MOST_OTHERS]:
-        yield f"  also ({finding.kind}): {finding.summary}"
+        label = "warning" if finding.verdict == "doubtful" else "also"
+        yield f"  {label} ({finding.kind}): {finding.summary}"
     if len(others) > _MOST_OTHERS:
         yield f"  also: {len(others) - _MOST_OTHERS} more, which -o json lists"
     for gap in diagnosis.gaps[:_MOST_OTHERS]:

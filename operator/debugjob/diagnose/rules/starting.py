@@ -91,6 +91,10 @@ def under_a_debugger(job: Job) -> Iterator[Finding]:
         stopped = [one for one in paused if one.pod.report and one.process.pid in one.pod.report.paused_pids]
         advice = f"continue there, or take over: debugjob debug --force {job.arguments}"
         yield finding("paused", Kind.PAUSED, stopped or paused, "paused in a debugger", advice)
+    held = [stance for stance in job.stances if stance.pod.state == "Holding"]
+    if held and job.spec.debug.checks == "Hold" and not job.endings:
+        advice = f"attach: debugjob debug {job.arguments}"
+        yield finding("waiting", Kind.WAITING_FOR_DEBUGGER, held, "held by a check for a debugger", advice)
     if waiting := [stance for stance in job.stances if stance.pod.state == "Waiting"]:
         advice = f"attach: debugjob debug {job.arguments}"
         yield finding("waiting", Kind.WAITING_FOR_DEBUGGER, waiting, "waiting for a debugger", advice)

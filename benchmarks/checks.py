@@ -1,0 +1,87 @@
+"""What the checks on training cost, beside a plain run and `detect_anomaly`; and how large their history grows."""
+
+import contextlib
+import json
+import random
+import socket
+import statistics
+import sys
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+from debugjob.sidecar.journal import MOST_READINGS, Journal
+from debugjob.wire.records import to_wire
+from debugjob.wire.training import Reading, Round
+from tests.support.jobs import LocalRun, write_job
+
+from .agent_cost import burst
+from .measuring import PROGRAMS, scratch, table
+
+VARIANTS = {
+    "plain": {"enabled": False},
+    "plain again": {"enabled": False},
+    "checks: Off": {"checks": "Off"},
+    "checks: Report": {},
+    "checks: Hold": {"checks": "Hold"},
+    "detect_anomaly": {"enabled": False},
+}
+WORKLOADS = ("transformer", "mlp", "client")
+PROCESSES, ROUNDS = 5, 32
+
+
+def _totals(root, server, workload):
+    """Of one process for each variant. All bursts count, since a reading comes only in some."""
+    with contextlib.ExitStack() as stack:
+        links = {}
+        for variant, debug in VARIANTS.items():
+            directory = Path(tempfile.mkdtemp(dir=root))
+            command = [sys.executable, "main.py", workload, variant, str(root / "driver"), str(directory / "store")]
+            program = (PROGRAMS / "steps.py").read_text()
+            job = stack.enter_context(LocalRun(write_job(directory, program, command=command, debug=debug)))
+            stack.callback(lambda job=job: _require_probes(job))
+            links[variant] = stack.enter_context(server.accept()[0])
+        totals = dict.fromkeys(VARIANTS, 0.0)
+        for _ in range(ROUNDS):
+            for variant in random.sample(list(VARIANTS), len(VARIANTS)):
+                totals[variant] += burst(links[variant], workload) / ROUNDS
+        return totals
+
+
+def _require_probes(job):
+    job.finish()
+    assert not [gap for gap in job.why()["gaps"] if gap["source"] == "training"], "a probe turned itself off"
+
+
+def cost(root):
+    with socket.create_server(str(root / "driver"), family=socket.AF_UNIX) as server:
+        runs = {workload: [_totals(root, server, workload) for _ in range(PROCESSES)] for workload in WORKLOADS}
+    rows = [
+        [variant, *(f"{statistics.median(t[variant] / t['plain'] for t in runs[w]):.3f}" for w in WORKLOADS)]
+        for variant in list(VARIANTS)[1:]
+    ]
+    plain = [f"{1000 * statistics.median(totals['plain'] for totals in runs[w]):.1f}" for w in WORKLOADS]
+    table(["CPU time against plain", *WORKLOADS], [*rows, ["plain, ms a step", *plain]])
+
+
+def history(root, steps=10**6):
+    """The worst case, simulated: every step is read, with all 64 digests, and every tenth ends a round."""
+    reading = json.dumps(to_wire(Reading(1, 1e9, "layout", "0" * 512, "g" * 8, "i" * 8, 0.1, 0.1, 0.1, 0.1, 0.1, 1, 1)))
+    a_round = json.dumps(to_wire(Round(1, 10, "s" * 8, "m" * 8, True, 0.1, 0.1, 0.1)))
+    tracemalloc.start()
+    journal = Journal()
+    for step in range(1, steps + 1):
+        facts = [("Reading", json.loads(reading) | {"step": step})]
+        journal.add(1, 0, facts if step % 10 else [*facts, ("Round", json.loads(a_round))])
+    peak, size = tracemalloc.get_traced_memory()[1], len(json.dumps(journal.to_wire(MOST_READINGS)))
+    tracemalloc.stop()
+    table(
+        [f"after {steps:,} steps", "MB"],
+        [["peak in the sidecar", f"{peak / 1e6:.2f}"], ["as JSON", f"{size / 1e6:.2f}"]],
+    )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("cost", "history"):
+        with scratch() as directory:
+            globals()[part](directory)

@@ -1,0 +1,77 @@
+"""NaNs and infinities."""
+
+from collections.abc import Iterator, Sequence
+
+from ...wire.training import Birth, Origin
+from ..findings import Finding
+from ..kinds import Kind
+from .trainees import Trainee, named, suspicion
+
+_WORDS = {
+    Origin.INPUT: "in the model's input",
+    Origin.FORWARD: "in the forward pass",
+    Origin.BACKWARD: "in the backward pass",
+}
+_NEAR = {
+    Origin.INPUT: "which goes into the module",
+    Origin.FORWARD: "in or after the module",
+    Origin.BACKWARD: "by the gradient of",
+}
+_ADVICE = {
+    Origin.INPUT: "check that rank's batch for missing values, and what normalises it",
+    Origin.BACKWARD: "the loss was finite, so look for sqrt, pow, norm or log at 0, also behind a where()",
+}
+
+
+def _order(birth: Birth) -> tuple[int, int]:
+    return birth.step, birth.order
+
+
+def is_maker_known(trainees: Sequence[Trainee]) -> bool:
+    return any(trainee.training.birth and trainee.training.birth.origin in _WORDS for trainee in trainees)
+
+
+def non_finite(trainees: Sequence[Trainee]) -> Iterator[Finding]:
+    births = {trainee: birth for trainee in trainees if (birth := trainee.training.birth)}
+    if not births:
+        return
+    own = {trainee: birth for trainee, birth in births.items() if birth.origin in _WORDS}
+    candidates = own or births
+    earliest = min(map(_order, candidates.values()))
+    first = [trainee for trainee, birth in candidates.items() if _order(birth) == earliest]
+    first = _not_fed_by_another(first, births)
+    birth = births[first[0]]
+    later = [trainee for trainee in births if trainee not in first]
+    evidence = [f"{named(later)} had it by step {max(births[one].step for one in later)}"] if later else []
+    advice = _ADVICE.get(birth.origin, "look for a division by 0, a log of 0 or an overflow")
+    if own:
+        summary = f"a NaN or an infinity was born on {named(first)} in step {birth.step}, {_WORDS[birth.origin]}"
+        summary += f", {_NEAR[birth.origin]} `{birth.where}`" if birth.where else ""
+    elif birth.origin == Origin.RECEIVED:
+        summary = (
+            f"{named(first)} loaded weights that are not finite before step {birth.step}, and no rank trained them so"
+        )
+        first, advice = [], "look at the code that aggregates or stores them"
+    else:
+        summary = f"the weights of {named(first)} were not finite in step {birth.step}, though no gradient had been so"
+        advice = "look at the optimizer's settings, such as eps in float16, and at code that writes the weights"
+    if birth.is_skipped:
+        evidence.append("every loss since then has been so too, and no step is taken")
+    advice += f"; {Kind.NON_FINITE.fix}"
+    yield suspicion(
+        Kind.NON_FINITE,
+        summary,
+        first,
+        birth.step,
+        place=birth.place,
+        where=birth.where,
+        evidence=evidence,
+        advice=advice,
+    )
+
+
+def _not_fed_by_another(first: list[Trainee], births: dict[Trainee, Birth]) -> list[Trainee]:
+    """A pipeline's later stages get the NaN as their input."""
+    if any(trainee.layout and trainee.layout.data_group for trainee in first):
+        return first
+    return [trainee for trainee in first if births[trainee].origin != Origin.INPUT] or first[:1]

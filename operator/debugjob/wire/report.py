@@ -1,0 +1,18 @@
+"""A sidecar's answer, and its last words."""
+
+from dataclasses import dataclass
+
+from .records import History, Process, Record
+from .training import Training
+
+
+@dataclass(frozen=True)
+class Report(Record):
+    state: str  # the debug state
+    is_stalled: bool
+    paused_pids: tuple[int, ...]
+    processes: tuple[Process, ...]
+    histories: tuple[History, ...] = ()
+    at: float = 0
+    version: int = 0
+    trainings: tuple[Training, ...] = ()

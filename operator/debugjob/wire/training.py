@@ -1,0 +1,161 @@
+"""What the probes tell of a rank's training: counts, digests and norms, and never data or weights.
+
+A step is a rank's count of optimizer steps, from 1. A figure that is not finite is left out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .records import Frame, Gap, Rank, Record
+
+DIGEST_LENGTH = 8  # hexadecimal digits
+
+
+@dataclass(frozen=True)
+class Layout(Record):
+    """The trained parameters, in the groups that have one digest each."""
+
+    key: str
+    names: tuple[str, ...]  # of each group's first
+    # Ranks that give a group the same word should hold the same bits. Empty where nothing says so.
+    copies: tuple[str, ...]
+    group_size: int = 1
+    data_group: str = ""  # ranks with the same word should get different data
+    is_sharded: bool = False
+    place: Frame | None = None  # of the optimizer's step
+
+
+# In a word of `Layout.copies`:
+PERHAPS = "perhaps"  # they may differ on purpose, or by a kernel's rounding
+OUTSIDE = "outside"  # trained beside a DDP model, and not part of it
+
+
+@dataclass(frozen=True)
+class Reading(Record):
+    """Taken after a step."""
+
+    step: int
+    at: float
+    layout: str
+    weights: str  # a digest for each group
+    gradients: str = ""  # one digest
+    inputs: str = ""  # of what went into a data-parallel model
+    seconds: float = 0  # a step, on average since the last reading
+    loss: float | None = None
+    gradient_norm: float | None = None
+    weight_norm: float | None = None
+    learning_rate: float | None = None
+    memory_bytes: int = 0
+    device_bytes: int = 0
+    has_skipped_sync: bool = False  # some step so far followed a backward pass under DDP's no_sync
+
+
+class Origin:
+    """Where a NaN or an infinity was first seen."""
+
+    INPUT = "input"
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    WEIGHTS = "weights"  # so it was born in an earlier step, or on another rank
+    RECEIVED = "received"  # in weights that the optimizer did not write
+
+
+@dataclass(frozen=True)
+class Birth(Record):
+    step: int
+    origin: str
+    order: int = 0  # reductions of gradients before it, in its step
+    where: str | None = None
+    place: Frame | None = None
+    is_skipped: bool = False  # it comes back each time, and the step is never taken
+
+
+class Idleness:
+    """Why parameters do not change."""
+
+    UNHELD = "unheld"  # they get gradients, and no optimizer has them
+    BODY_UNHELD = "body-unheld"  # the same, for most of a model whose last layers are trained
+    UNSTEPPED = "unstepped"  # they get gradients, and their optimizer has taken no step
+    NO_GRADIENT = "no-gradient"
+    NO_GRADIENT_AT_ALL = "no-gradient-at-all"  # for any parameter of their optimizer
+    ROUNDED_AWAY = "rounded-away"
+    UNMOVED = "unmoved"  # in spite of gradients
+
+
+@dataclass(frozen=True)
+class Idle(Record):
+    cause: str
+    names: tuple[str, ...]  # the first few
+    count: int
+    place: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Audit(Record):
+    """Of the parameters, in the steps so far."""
+
+    step: int
+    idle: tuple[Idle, ...] = ()
+
+
+@dataclass(frozen=True)
+class Uncleared(Record):
+    step: int  # the first whose gradient was added to the last one's
+    where: str
+    place: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Epoch(Record):
+    """A pass over a DataLoader whose batches were trained on."""
+
+    step: int  # its first
+    dataset: int  # numbered as they appear
+    batches: tuple[str, ...]  # digests of the first few
+    shuffles: bool = False
+    seed: str = ""  # a DistributedSampler's, with its epoch
+    workers: int = 0
+    place: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Round(Record):
+    """Steps that a rank takes by itself, until it sends its weights or something else writes them.
+
+    Its distances are estimated from a few hundred of the weights.
+    """
+
+    step: int  # its first
+    steps: int
+    start: str  # a digest of the weights that it began with
+    model: str  # a digest of their shapes
+    is_loaded: bool  # they were not those that the last round ended with
+    moved: float | None = None
+    sent: float | None = None  # the size of the update in what it sent
+    agreement: float | None = None  # the cosine between that and how its weights moved
+    number: int = 0  # from 1
+    place: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Limits(Record):
+    memory_bytes: int = 0  # this process's share of its pod's, or of its machine's
+    device_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Training(Record):
+    """All of the above, as the sidecar keeps it for one rank."""
+
+    rank: Rank
+    has_ended: bool = False
+    readings: tuple[Reading, ...] = ()
+    layouts: tuple[Layout, ...] = ()
+    epochs: tuple[Epoch, ...] = ()
+    rounds: tuple[Round, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    birth: Birth | None = None
+    audit: Audit | None = None
+    uncleared: Uncleared | None = None
+    limits: Limits = Limits()

@@ -1,0 +1,213 @@
+"""The checks, the journal and its feed, on simulated facts."""
+
+import asyncio
+import json
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from debugjob.api.spec import Ignorable
+from debugjob.controller.conditions import with_condition
+from debugjob.diagnose.checks import check, is_settled
+from debugjob.diagnose.checks.trainees import Trainee
+from debugjob.diagnose.comparing import compare
+from debugjob.diagnose.judging import judge
+from debugjob.diagnose.kinds import Kind
+from debugjob.evidence.pods import read_trainings
+from debugjob.sidecar.following import Feed
+from debugjob.sidecar.journal import MOST_READINGS, Journal, thinned
+from debugjob.sidecar.state import DebugState
+from debugjob.sidecar.state_port import StatePort
+from debugjob.wire.records import Frame, to_wire
+from debugjob.wire.state import FOLLOW_TRAINING
+from debugjob.wire.training import Birth, Epoch, Layout, Limits, Reading, Round, Training
+from tests.diagnosis.corpus import load
+from tests.silent.corpus import CASES
+from tests.support.simulated import not_running, odd_call, pod_status, running, with_pod
+
+MIB = 2**20
+DDP = Layout("key", ("a", "b"), ("all", "all"), data_group="all")
+
+
+def trainees(*facts):
+    return [Trainee(f"pod-{rank}", Training(rank, **{"layouts": (DDP,), **own})) for rank, own in enumerate(facts)]
+
+
+def found(*facts):
+    return [
+        (str(one.kind), one.severity, [culprit.rank for culprit in one.culprits], one.step)
+        for one in check(trainees(*facts), None)
+    ]
+
+
+def readings(steps=8, **by_step):
+    def reading(step):
+        return Reading(step, step, "key", **{"weights": "0" * 16, **{k: f(step) for k, f in by_step.items()}})
+
+    return {"readings": tuple(map(reading, range(1, steps + 1)))}
+
+
+def apart(is_apart, **more):
+    return readings(weights=lambda step: "0" * 8 + str(int(is_apart(step))) * 8, **more)
+
+
+def rounds(count=6, **by_number):
+    def one(number):
+        usual = Round(5 * number - 4, 5, f"global {number}", "model", True, 1.0, 1.0, 1.0, number)
+        return replace(usual, **{key: value(number) for key, value in by_number.items()})
+
+    return {"rounds": tuple(map(one, range(1, count + 1)))}
+
+
+def test_every_kind_that_can_be_ignored_exists():
+    assert set(get_args(Ignorable)) <= set(map(str, Kind))
+
+
+def test_an_inherited_nan_blames_nobody_before_its_maker_is_heard():
+    heirs = trainees({"birth": Birth(8, "weights")}, {})
+    assert not is_settled(check(heirs, None)[0], heirs)
+    assert found({"birth": Birth(8, "weights")}, {"birth": Birth(9, "backward")}) == [("non-finite", "error", [1], 9)]
+    assert found({"birth": Birth(6, "received")}, {"birth": Birth(6, "received")}) == [("non-finite", "error", [], 6)]
+
+
+def test_drift_names_the_odd_rank_and_the_first_parameter_and_must_last():
+    assert found(readings(), apart(lambda step: step >= 5), readings()) == [("replica-drift", "error", [1], 5)]
+    assert check(trainees(readings(), apart(lambda step: step >= 5)), None)[0].where == "b"
+    assert found(readings(), apart(lambda step: step == 5), readings()) == []
+
+
+def test_ranks_with_equal_gradients_are_replicas_without_any_wrapper():
+    plain = {"layouts": (replace(DDP, copies=("", ""), data_group=""),)}
+    reduced = [plain | apart(lambda _, rank=rank: rank, gradients=str) for rank in (0, 1)]
+    assert found(*reduced) == [("replica-drift", "error", [0, 1], 1)]
+    assert found(*(plain | apart(lambda _, rank=rank: rank) for rank in (0, 1))) == []
+
+
+@pytest.mark.parametrize(
+    ("more", "severities"), [({}, ["warning"]), ({"has_ended": True}, ["error"]), (rounds(), [])], ids=range(3)
+)
+def test_steps_under_no_sync_are_an_error_once_it_is_clear_that_nothing_averages(more, severities):
+    ranks = [more | apart(lambda _, rank=rank: rank, has_skipped_sync=bool) for rank in (0, 1)]
+    assert [severity for _, severity, _, _ in found(*ranks)] == severities
+
+
+def test_one_dummy_batch_is_no_duplicate_data():
+    assert found(*[readings(inputs=str)] * 2) == [("duplicate-data", "error", [0, 1], 1)]
+    assert found(*[readings(inputs=lambda step: "dummy")] * 2) == []
+
+
+@pytest.mark.parametrize(("shuffles", "kinds"), [(True, ["repeated-epochs"]), (False, [])])
+def test_epochs_may_repeat_unless_they_shuffle(shuffles, kinds):
+    epochs = tuple(Epoch(step, 0, ("a", "b", "c"), shuffles) for step in (1, 11))
+    assert [kind for kind, *_ in found({"epochs": epochs})] == kinds
+
+
+@pytest.mark.parametrize(
+    ("odd", "expected"),
+    [
+        (rounds(sent=lambda n: 30.0 if n == 4 else 1.0), ("outlier-update", 20)),
+        (rounds(sent=lambda n: 8.0 if n > 4 else 1.0), ("outlier-update", 25)),
+        (rounds(agreement=lambda n: -1.0), ("outlier-update", 5)),
+        (rounds(sent=lambda n: 8.0 if n == 4 else 1.0), None),
+        (rounds(steps=lambda n: 50, moved=lambda n: 10.0, sent=lambda n: 100.0), None),
+        (rounds(start=lambda n: f"global {min(n, 2)}"), ("stale-weights", 11)),
+        (rounds(start=lambda n: f"global {max(n - 1, 1)}"), ("stale-weights", 6)),
+        (rounds(3, start=lambda n: f"global {2 * n}"), None),
+        (rounds(5, start=lambda n: f"global {n + (n > 1)}"), None),
+        (rounds(start=lambda n: "its own" if n == 3 else f"global {n}"), ("stale-weights", 11)),
+    ],
+    ids=["once", "twice", "reversed", "blip", "much-data", "cached", "late", "sampled", "absent-once", "restarted"],
+)
+def test_a_client_is_compared_with_its_peers(odd, expected):
+    assert found(rounds(), rounds(), odd) == ([(expected[0], "error", [2], expected[1])] if expected else [])
+
+
+def test_clients_that_all_ignore_the_global_model_are_all_named():
+    alone = [rounds(is_loaded=lambda n: n == 1, start=lambda n, r=r: f"{r} {n}") for r in (0, 1)]
+    assert found(*alone) == [("stale-weights", "error", [0, 1], 6)]
+
+
+def test_growth_has_its_rate_and_the_time_left_and_a_full_buffer_is_none():
+    growing = readings(100, memory_bytes=lambda step: step * MIB)
+    (finding,) = check(trainees(growing | {"limits": Limits(280 * MIB)}), None)
+    assert finding.summary == "rank 0: memory grows by 1,024 KiB a step, and will reach its limit in about 3 minutes"
+    assert (finding.severity, finding.step) == ("error", 1)
+    assert found(growing | {"limits": Limits(9999 * MIB)}) == [("memory-growth", "warning", [0], 1)]
+    assert found(readings(100, memory_bytes=lambda step: min(step, 80) * MIB) | {"has_ended": True}) == []
+
+
+def test_a_hang_leads_and_the_error_in_training_is_listed():
+    evidence = running(*odd_call(3, 1))
+    spoiled = replace(evidence.pods[0].report, trainings=(Training(0, birth=Birth(3, "forward")),))
+    diagnosis = judge(with_pod(evidence, 0, report=spoiled))
+    assert [str(finding.kind) for finding in diagnosis.findings] == ["collective-mismatch", "non-finite"]
+
+
+def test_the_condition_is_judged_once_the_pods_are_gone():
+    evidence = not_running(pod_status("Succeeded", "Completed", 0), phase="Succeeded")
+    snapshot = evidence.snapshot
+    status = with_condition(snapshot.status, "Suspect", True, "NonFinite", "it was born; see: why", snapshot.created)
+    lead = judge(replace(evidence, snapshot=replace(snapshot, status=status))).lead
+    assert (lead.verdict, str(lead.kind), lead.summary) == ("suspect", "non-finite", "it was born")
+
+
+@pytest.mark.parametrize(
+    ("name", "quantity", "step"), [("review_scores", "inputs", 21), ("sensor_forecast", "gradients", 2)]
+)
+def test_a_run_parts_from_its_twin_where_its_fault_begins(name, quantity, step):
+    first = compare(load(CASES[name]), load(CASES[f"{name}_ok"])).first[0]
+    assert (first.quantity, first.equal_at < step <= first.step) == (quantity, True)
+
+
+@given(st.sets(st.integers(1, 5000)), st.integers(1, 64))
+def test_thinning_keeps_the_latest_in_order(steps, most):
+    kept = [one["step"] for one in thinned([{"step": step} for step in sorted(steps)], most)]
+    assert (len(kept), kept, kept[-1:]) == (min(most, len(steps)), sorted(set(kept)), sorted(steps)[-1:])
+
+
+def test_ranks_that_read_at_different_strides_still_share_steps_after_a_long_run():
+    journal = Journal()
+    for rank, stride in enumerate((4, 32)):
+        steps = range(stride, 40_000, stride)
+        journal.add(rank, rank, [("Reading", to_wire(Reading(step, 0, "key", ""))) for step in steps])
+    one, other = ({r.step for r in training.readings} for training in read_trainings(journal.to_wire(10**6)))
+    assert len(one) <= MOST_READINGS
+    assert len(one & other) > MOST_READINGS / 4
+
+
+NUMBERS = st.none() | st.sampled_from([0.0, 1.0, 1e300])
+SMALL, WORDS = st.integers(0, 3), st.sampled_from(["", "key", "0" * 16])
+FACTS = st.fixed_dictionaries(
+    {
+        "readings": st.lists(st.builds(Reading, st.integers(0, 99), SMALL, WORDS, WORDS, WORDS, WORDS), max_size=9),
+        "rounds": st.lists(st.builds(Round, SMALL, SMALL, WORDS, WORDS, st.booleans(), *[NUMBERS] * 3, SMALL)),
+        "birth": st.none() | st.builds(Birth, SMALL, st.sampled_from(["input", "weights", "received", "new"])),
+    }
+)
+
+
+@given(st.lists(FACTS, max_size=3))
+def test_whatever_pods_say_each_finding_names_only_their_ranks(facts):
+    assert all(set(ranks) <= set(range(len(facts))) for _, _, ranks, _ in found(*facts))
+
+
+def test_the_state_port_feeds_facts_without_source_and_passes_a_hold_on():
+    async def follow():
+        journal, held = Journal(), asyncio.Queue()
+        port = StatePort(DebugState(), [], 0, 0)
+        port.feed = Feed(journal, held.put_nowait)
+        async with await asyncio.start_server(port.serve, "127.0.0.1", 0) as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            writer.write(FOLLOW_TRAINING)
+            journal.add(7, 3, [("Birth", to_wire(Birth(5, "forward", place=Frame("a.py", 2, source="secret"))))])
+            while "trainings" not in (line := json.loads(await reader.readline())):
+                pass
+            writer.write(b"3\n")
+            rank = await held.get()
+            writer.close()
+        return line["trainings"][0]["birth"]["place"], rank
+
+    assert asyncio.run(follow()) == ({"file": "a.py", "line": 2}, 3)
