@@ -1,6 +1,7 @@
 """What the checks on training cost, beside a plain run and `detect_anomaly`; and how large their history grows."""
 
 import contextlib
+import io
 import json
 import random
 import socket
@@ -30,32 +31,31 @@ WORKLOADS = ("transformer", "mlp", "client")
 PROCESSES, ROUNDS = 5, 32
 
 
-def _totals(root, server, workload):
+def _start(stack, root, workload, variant):
+    """Returns the job, and the socket on which it will call."""
+    directory = Path(tempfile.mkdtemp(dir=root))
+    server = stack.enter_context(socket.create_server(str(directory / "driver"), family=socket.AF_UNIX))
+    command = [sys.executable, "main.py", workload, variant, str(directory / "driver"), str(directory / "store")]
+    name, program = f"job-{list(VARIANTS).index(variant)}", (PROGRAMS / "steps.py").read_text()
+    file = write_job(directory, program, name=name, command=command, debug=VARIANTS[variant])
+    return stack.enter_context(LocalRun(file, name=name)), server
+
+
+def _totals(root, workload):
     """Of one process for each variant. All bursts count, since a reading comes only in some."""
-    with contextlib.ExitStack() as stack:
-        links = {}
-        for variant, debug in VARIANTS.items():
-            directory = Path(tempfile.mkdtemp(dir=root))
-            command = [sys.executable, "main.py", workload, variant, str(root / "driver"), str(directory / "store")]
-            program = (PROGRAMS / "steps.py").read_text()
-            job = stack.enter_context(LocalRun(write_job(directory, program, command=command, debug=debug)))
-            stack.callback(lambda job=job: _require_probes(job))
-            links[variant] = stack.enter_context(server.accept()[0])
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as stack:
+        started = {variant: _start(stack, root, workload, variant) for variant in VARIANTS}
+        links = {variant: stack.enter_context(server.accept()[0]) for variant, (_, server) in started.items()}
         totals = dict.fromkeys(VARIANTS, 0.0)
         for _ in range(ROUNDS):
             for variant in random.sample(list(VARIANTS), len(VARIANTS)):
                 totals[variant] += burst(links[variant], workload) / ROUNDS
+        assert not started["checks: Report"][0].why()["gaps"], "a probe turned itself off"
         return totals
 
 
-def _require_probes(job):
-    job.finish()
-    assert not [gap for gap in job.why()["gaps"] if gap["source"] == "training"], "a probe turned itself off"
-
-
 def cost(root):
-    with socket.create_server(str(root / "driver"), family=socket.AF_UNIX) as server:
-        runs = {workload: [_totals(root, server, workload) for _ in range(PROCESSES)] for workload in WORKLOADS}
+    runs = {workload: [_totals(root, workload) for _ in range(PROCESSES)] for workload in WORKLOADS}
     rows = [
         [variant, *(f"{statistics.median(t[variant] / t['plain'] for t in runs[w]):.3f}" for w in WORKLOADS)]
         for variant in list(VARIANTS)[1:]

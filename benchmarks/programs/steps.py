@@ -1,4 +1,4 @@
-"""One model under DDP, which takes a few steps on request and answers with the CPU time of each."""
+"""One model, which takes a few steps on request and answers with the CPU time of each."""
 
 import os
 import socket
@@ -10,7 +10,6 @@ import torch.distributed as dist
 from torch import nn
 
 name, is_detecting, driver_path, store = sys.argv[1], sys.argv[2] == "detect_anomaly", *sys.argv[3:5]
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # wake-ups across cores are the largest noise
 dist.init_process_group("gloo", init_method=f"file://{store}", rank=0, world_size=1)
 torch.manual_seed(0)
 if name == "transformer":
@@ -20,11 +19,11 @@ if name == "transformer":
 else:
     model = nn.Sequential(nn.Linear(256, 384), nn.ReLU(), nn.Linear(384, 384), nn.ReLU(), nn.Linear(384, 10))
     inputs, targets, steps = torch.randn(64, 128, 256), torch.randint(10, (64, 128)), 16
-if name != "client":  # which trains by itself, as a federated one does
-    model = nn.parallel.DistributedDataParallel(model)
-os.environ["WORLD_SIZE"] = "2"
-if name == "client":
+if name == "client":  # which has peers and trains by itself, as a federated one does
     dist.destroy_process_group()
+    os.environ["WORLD_SIZE"] = "2"
+else:
+    model = nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
 torch.autograd.set_detect_anomaly(is_detecting)
 
@@ -43,6 +42,8 @@ def train(count, source=batches()):  # noqa: B008
 
 
 train(10 if is_detecting else 32 * steps)
+for thread in os.listdir("/proc/self/task"):  # wake-ups across cores are the largest noise
+    os.sched_setaffinity(int(thread), {os.cpu_count() - 1})
 with socket.socket(socket.AF_UNIX) as driver:
     driver.connect(driver_path)
     while driver.recv(100):

@@ -21,7 +21,7 @@ from .journal import probe
 from .progress import now
 from .readings import local
 
-LATEST = 64  # of an epoch's batches, by which a backward pass must have come
+_LATEST = 64  # of an epoch's batches, by which a backward pass must have come
 _FIRST = 3
 _NAME = "batches"
 _MOST_BYTES = 1 << 16  # of a tensor
@@ -82,14 +82,20 @@ def _sampler(iterator: Any) -> Any:
     return sampler
 
 
+def is_due(iterator: Any) -> bool:
+    """A subclass of the iterator may lack what torch's own has."""
+    dataset, count = _datasets.get(id(getattr(iterator, "_dataset", None))), getattr(iterator, "_num_yielded", 0)
+    return count == 1 or bool(dataset and dataset.under_way and count <= _LATEST)
+
+
 @probe(_NAME)
 def see(iterator: Any, batch: object) -> None:
     dataset = _known(iterator._dataset)
     if iterator._num_yielded == 1:
         dataset.epochs += 1
         # Later, only two epochs in a row now and then, since an epoch may be very short.
-        is_due = dataset.epochs <= _EVERY_EPOCH_UNTIL or dataset.epochs % 64 < 2
-        dataset.under_way = _Pass(now.step, journal.users_line(), now.all_backward_passes) if is_due else None
+        is_wanted = dataset.epochs <= _EVERY_EPOCH_UNTIL or dataset.epochs % 64 < 2
+        dataset.under_way = _Pass(now.step, journal.users_line(), now.all_backward_passes) if is_wanted else None
     begun = dataset.under_way
     if begun is None:
         return

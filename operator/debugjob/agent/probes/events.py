@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -105,10 +105,10 @@ def _watch(operators: dict[str, int]) -> None:
 
 
 @probe("collectives")
-def _before_sending(tensors: Iterable[Any]) -> None:
+def _before_sending(tensors: Sequence[Any]) -> None:
     if _is_in_backward():
         if may_look():
-            finiteness.before_reduction([tensor for tensor in tensors if type(tensor) is torch.Tensor])
+            finiteness.before_reduction(tensors)
             now.reductions += 1
     else:
         before_sending(tensors)

@@ -19,7 +19,7 @@ from ...wire.training import Birth, Origin
 from . import holding, journal, models, origins
 from .journal import probe
 from .progress import now
-from .readings import floats, later, norms
+from .readings import Patience, floats, is_at_hand, later, norms, total
 
 NAME = "NaNs"
 _MOST_SKIPPED = 50  # backward passes in a row whose loss was not finite
@@ -53,18 +53,23 @@ def _suspect(birth: Birth, passes: int, locate: Callable[[Birth], Birth]) -> Non
         holding.keep_frames(is_from_forward=birth.origin == Origin.FORWARD)
 
 
+def _is_plainly_finite(output: Any) -> bool:
+    has_more_to_do = now.is_read or _state.bad_losses or Patience.may_wait
+    return not has_more_to_do and is_at_hand(output) and not output.ndim and math.isfinite(output.item())
+
+
 @probe(NAME)
 def before_backward(outputs: Sequence[Any]) -> None:
     _state.passes += 1
-    if _state.has_told or not (values := floats(outputs)):
+    if _state.has_told or _is_plainly_finite(outputs[0]) or not (values := floats(outputs)):
         return
     is_loss = values[0].numel() == 1
     if is_loss and now.is_read:
         now.loss = values[0].reshape(()).clone()
     # A pipeline's stage starts from activations, which may hold a mask's infinities.
-    total = values[0] if is_loss and not values[0].dim() else values[0].sum(dtype=torch.float32)
-    on_host = outputs if total.is_cpu or holding.is_wanted() else ()  # a late answer must not keep the graph
-    later([total], functools.partial(_see_output, now.step, now.reductions, _state.passes, is_loss, on_host))
+    summed = values[0] if is_loss and not values[0].dim() else values[0].sum(dtype=torch.float32)
+    on_host = outputs if summed.is_cpu or holding.is_wanted() else ()  # a late answer must not keep the graph
+    later([summed], functools.partial(_see_output, now.step, now.reductions, _state.passes, is_loss, on_host))
 
 
 @probe(NAME)
@@ -84,7 +89,9 @@ def _see_output(step: int, order: int, passes: int, is_loss: bool, outputs: Sequ
 @probe(NAME)
 def before_reduction(tensors: Sequence[Any]) -> None:
     if _state.suspect is None and now.scale is None:
-        _check_gradients([tensor.sum(dtype=torch.float32) for tensor in tensors if tensor.is_floating_point()])
+        totals = [total(tensor) for tensor in tensors if type(tensor) is torch.Tensor and tensor.is_floating_point()]
+        if not (len(totals) == 1 and is_at_hand(totals[0]) and math.isfinite(totals[0].item())):
+            _check_gradients(totals)
 
 
 @probe(NAME)

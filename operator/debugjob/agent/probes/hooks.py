@@ -44,7 +44,7 @@ def _wrap_loader(iterator: Any) -> None:
     @functools.wraps(take)
     def take_watched(self: Any) -> Any:
         batch = take(self)
-        if not is_being_compiled() and self._num_yielded <= batches.LATEST and events.may_look():
+        if not is_being_compiled() and batches.is_due(self) and events.may_look():
             batches.see(self, batch)
         return batch
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ OTHER_SENDS = {"reduce_": 0, "gather_": 1, "allgather_": 1, "_allgather_base_": 
 _libraries: list[Any] = []  # collecting one would remove its kernels
 
 
-def watch(operators: dict[str, int], see: Callable[[Iterable[Any]], None]) -> None:
+def watch(operators: dict[str, int], see: Callable[[Sequence[Any]], None]) -> None:
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
     def kernel(proceed: Callable[..., Any], position: int, keys: Any, *arguments: Any) -> Any:

@@ -45,7 +45,7 @@ def _living(references: Iterable[weakref.ref[Any]]) -> list[Any]:
 
 
 def meet(optimizer: Any) -> None:
-    if all(reference() is not optimizer for reference in _known.optimizers):
+    if weakref.ref(optimizer) not in _known.optimizers:
         _known.optimizers = [*map(weakref.ref, optimizers()[1 - _MOST_OPTIMIZERS :]), weakref.ref(optimizer)]
 
 

@@ -5,6 +5,7 @@ On a GPU, results are copied to pinned memory behind the work that is queued, an
 
 from __future__ import annotations
 
+import ctypes
 import math
 import zlib
 from collections import defaultdict, deque
@@ -20,6 +21,7 @@ from ..looking.storage import is_freed
 DEVICES = ("cpu", "cuda")
 _PLAIN = (Tensor, torch.nn.Parameter)
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FLOATS = ctypes.c_float * 2**40  # a view of memory, of which only the tensor's part is read
 _MOST_UNDER_WAY = 4096
 
 Use = Callable[[list[Any]], None]
@@ -68,6 +70,25 @@ def finite(number: float | None) -> float | None:
 
 def is_on_host(tensor: Any) -> bool:
     return bool(tensor.is_cpu)
+
+
+def is_at_hand(tensor: Any) -> bool:
+    """For the usual case in every step, where each call into torch counts."""
+    return type(tensor) in _PLAIN and not _under_way and is_on_host(tensor)
+
+
+def total(tensor: Any) -> Any:
+    """Not finite if any of its values is. On a CPU, a dot product is the quickest pass over them."""
+    if tensor.is_cpu and tensor.dtype is torch.float32 and tensor.dim() == 1:
+        return tensor.dot(tensor)
+    return tensor.sum(dtype=torch.float32)
+
+
+def peek(tensor: Any, positions: slice) -> list[float] | None:
+    """Some of its values in memory order, with no operator of torch's, if they are at hand."""
+    if is_at_hand(tensor) and tensor.dtype is torch.float32 and tensor.is_contiguous() and (start := tensor.data_ptr()):
+        return _FLOATS.from_address(start)[positions]  # type: ignore[no-any-return]
+    return None
 
 
 @dataclass

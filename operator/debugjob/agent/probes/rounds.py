@@ -7,6 +7,7 @@ something other than the optimizer has changed the sketch. Only distances and di
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from ..looking.storage import is_dtensor
 from . import finiteness, journal, models
 from .journal import probe
 from .progress import now
-from .readings import digest, finite, floats, later
+from .readings import Use, digest, finite, floats, later, peek
 
 NAME = "rounds"
 _MOST_SKETCHED = 6  # parameters
@@ -68,34 +69,32 @@ def sketcher() -> Sketcher | None:
     return _state.sketcher
 
 
-def _sketch(optimizer: Any) -> list[Any] | None:
+def _sketch(optimizer: Any, use: Use) -> bool:
+    """False if this is not the model that is followed."""
     parameters = models.parameters_of(optimizer)
     if _state.sketcher is None:
         if len(floats(parameters)) != len(parameters) or any(map(is_dtensor, parameters)):
-            return None
+            return False
         _state.sketcher, _state.place = Sketcher(tuple(tuple(one.shape) for one in parameters)), journal.users_line()
     sketcher = _state.sketcher
-    if len(parameters) != len(sketcher.shapes):
-        return None
-    pieces = []
-    for position in sketcher.chosen:
-        parameter = parameters[position]
-        if parameter.shape != sketcher.shapes[position]:
-            return None
-        pieces.append(sketcher.pick(position, parameter.detach()))
-    return pieces
+    if tuple(one.shape for one in parameters) != sketcher.shapes:
+        return False
+    pieces = [peek(parameters[position], positions) for position, positions in sketcher.chosen.items()]
+    if None in pieces:
+        later([sketcher.pick(position, parameters[position].detach()) for position in sketcher.chosen], use)
+    else:
+        use(pieces)
+    return True
 
 
 def _joined(pieces: list[list[float]]) -> list[float]:
-    return [value for piece in pieces for value in piece]
+    return list(itertools.chain.from_iterable(pieces))
 
 
 @probe(NAME)
 def before_update(optimizer: Any) -> None:
-    pieces = _sketch(optimizer) if now.backward_passes else None  # a server's optimizer has no backward pass
-    _state.is_stepping = pieces is not None
-    if pieces is not None:
-        later(pieces, functools.partial(_see_start, now.step))
+    # A server's optimizer has no backward pass.
+    _state.is_stepping = bool(now.backward_passes) and _sketch(optimizer, functools.partial(_see_start, now.step))
 
 
 @probe(NAME)
@@ -111,8 +110,8 @@ def _see_start(step: int, pieces: list[list[float]]) -> None:
 
 @probe(NAME)
 def after_update(optimizer: Any) -> None:
-    if _state.is_stepping and (pieces := _sketch(optimizer)):
-        later(pieces, _see_end)
+    if _state.is_stepping:
+        _sketch(optimizer, _see_end)
 
 
 def _see_end(pieces: list[list[float]]) -> None:

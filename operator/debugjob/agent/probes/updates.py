@@ -58,11 +58,12 @@ _state = _State()
 
 
 def is_due(optimizer: Any) -> bool:
-    """Later, two steps in a row, for programs in which two optimizers take turns."""
-    may_clear_a_suspicion = bool(_state.told) and optimizer not in _state.stepped
-    _state.stepped.add(optimizer)
-    is_round = (now.step // 2).bit_length() != (now.step // 2 - 1).bit_length()
-    return now.step <= _EARLY_STEPS or is_round or may_clear_a_suspicion
+    """Later, two steps at each power of two, since two optimizers may take turns. A new one may clear a suspicion."""
+    is_new = optimizer not in _state.stepped
+    if is_new:
+        _state.stepped.add(optimizer)
+    half = now.step // 2
+    return now.step <= _EARLY_STEPS or not half & (half - 1) or (is_new and bool(_state.told))
 
 
 def is_under_way() -> bool:
