@@ -35,6 +35,7 @@ def start(stack, root, variant, program, *arguments):
     is_ours = not variant.startswith(("plain", "stock"))
     command = [PYTHON, *stock, "main.py", *arguments, str(directory / "store")]
     debug = {"enabled": is_ours, "timeouts": "Extend" if variant.endswith("Extend") else "Auto"}
+    debug["checks"] = "Report" if variant == "attached" else "Off"  # checks.py has their cost with nobody attached
     job = LocalRun(write_job(directory, program, command=command, debug=debug))
     return stack.enter_context(job), job.port if is_ours else lambda: port
 
@@ -67,6 +68,10 @@ def steady_state(root, variants=VARIANTS, workloads=WORKLOADS):
     rows = [[v, *(f"{against_plain(v, w):.3f}" for w in workloads)] for v in variants[1:]]
     plain = [f"{1000 * statistics.median(times['plain'] for times in rounds[w]):.1f}" for w in workloads]
     table(["CPU time against plain", *workloads], [*rows, ["plain, ms", *plain]])
+
+
+def dormant(root):
+    steady_state(root, DORMANT[:3], WORKLOADS[:4])
 
 
 def attached(root):
@@ -104,6 +109,6 @@ def idle_sidecar(root):
 
 if __name__ == "__main__":
     with scratch() as directory:
-        for part in (steady_state, attached, start_up, first_attach, idle_sidecar):
+        for part in (steady_state, dormant, attached, start_up, first_attach, idle_sidecar):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(directory)

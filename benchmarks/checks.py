@@ -4,11 +4,13 @@ import contextlib
 import io
 import json
 import random
+import shlex
 import socket
 import statistics
 import sys
 import tempfile
 import tracemalloc
+import zlib
 from pathlib import Path
 
 from debugjob.sidecar.journal import MOST_READINGS, Journal
@@ -28,6 +30,8 @@ VARIANTS = {
     "detect_anomaly": {"enabled": False},
 }
 WORKLOADS = ("transformer", "mlp", "client")
+# Whether glibc gives each step's memory back differs from process to process, by a tenth of the time.
+STEADY_HEAP = [{"name": f"MALLOC_{name}_THRESHOLD_", "value": str(2**25)} for name in ("MMAP", "TRIM")]
 PROCESSES, ROUNDS = 5, 32
 
 
@@ -35,33 +39,46 @@ def _start(stack, root, workload, variant):
     """Returns the job, and the socket on which it will call."""
     directory = Path(tempfile.mkdtemp(dir=root))
     server = stack.enter_context(socket.create_server(str(directory / "driver"), family=socket.AF_UNIX))
+    server.settimeout(120)
     command = [sys.executable, "main.py", workload, variant, str(directory / "driver"), str(directory / "store")]
-    name, program = f"job-{list(VARIANTS).index(variant)}", (PROGRAMS / "steps.py").read_text()
-    file = write_job(directory, program, name=name, command=command, debug=VARIANTS[variant])
+    if variant == "TrainCheck":
+        (directory / "run.sh").write_text(shlex.join(["python", *command[1:]]))
+        command = ["traincheck-collect", "--pyscript", "main.py", "--shscript", "run.sh", "--models-to-track", "model"]
+        command += ["--model-tracker-style", "sampler"]  # its default crashes on torch 2.13
+    name, program = f"job-{zlib.crc32(variant.encode())}", (PROGRAMS / "steps.py").read_text()
+    file = write_job(
+        directory, program, name=name, command=command, debug=VARIANTS.get(variant, VARIANTS["plain"]), env=STEADY_HEAP
+    )
     return stack.enter_context(LocalRun(file, name=name)), server
 
 
-def _totals(root, workload):
+def _totals(root, workload, variants, rounds):
     """Of one process for each variant. All bursts count, since a reading comes only in some."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as stack:
-        started = {variant: _start(stack, root, workload, variant) for variant in VARIANTS}
+        started = {variant: _start(stack, root, workload, variant) for variant in variants}
         links = {variant: stack.enter_context(server.accept()[0]) for variant, (_, server) in started.items()}
-        totals = dict.fromkeys(VARIANTS, 0.0)
-        for _ in range(ROUNDS):
-            for variant in random.sample(list(VARIANTS), len(VARIANTS)):
-                totals[variant] += burst(links[variant], workload) / ROUNDS
-        assert not started["checks: Report"][0].why()["gaps"], "a probe turned itself off"
+        totals = dict.fromkeys(variants, 0.0)
+        for _ in range(rounds):
+            for variant in random.sample(variants, len(variants)):
+                totals[variant] += burst(links[variant], workload) / rounds
+        if "checks: Report" in started:
+            assert not started["checks: Report"][0].why()["gaps"], "a probe turned itself off"
         return totals
 
 
-def cost(root):
-    runs = {workload: [_totals(root, workload) for _ in range(PROCESSES)] for workload in WORKLOADS}
+def cost(root, variants=tuple(VARIANTS), processes=PROCESSES, rounds=ROUNDS):
+    runs = {name: [_totals(root, name, variants, rounds) for _ in range(processes)] for name in WORKLOADS}
     rows = [
         [variant, *(f"{statistics.median(t[variant] / t['plain'] for t in runs[w]):.3f}" for w in WORKLOADS)]
-        for variant in list(VARIANTS)[1:]
+        for variant in variants[1:]
     ]
     plain = [f"{1000 * statistics.median(totals['plain'] for totals in runs[w]):.1f}" for w in WORKLOADS]
     table(["CPU time against plain", *WORKLOADS], [*rows, ["plain, ms a step", *plain]])
+
+
+def traincheck(root):
+    """It needs traincheck-collect, and the `python` that has it, first on PATH."""
+    cost(root, ("plain", "TrainCheck"), processes=1, rounds=2)
 
 
 def history(root, steps=10**6):

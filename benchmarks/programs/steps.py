@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-name, is_detecting, driver_path, store = sys.argv[1], sys.argv[2] == "detect_anomaly", *sys.argv[3:5]
+name, variant, driver_path, store = sys.argv[1:5]
 dist.init_process_group("gloo", init_method=f"file://{store}", rank=0, world_size=1)
 torch.manual_seed(0)
 if name == "transformer":
@@ -25,7 +25,7 @@ if name == "client":  # which has peers and trains by itself, as a federated one
 else:
     model = nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
-torch.autograd.set_detect_anomaly(is_detecting)
+torch.autograd.set_detect_anomaly(variant == "detect_anomaly")
 
 
 def batches():
@@ -41,7 +41,7 @@ def train(count, source=batches()):  # noqa: B008
         optimizer.step()
 
 
-train(10 if is_detecting else 32 * steps)
+train(4 if variant in ("detect_anomaly", "TrainCheck") else 32 * steps)
 for thread in os.listdir("/proc/self/task"):  # wake-ups across cores are the largest noise
     os.sched_setaffinity(int(thread), {os.cpu_count() - 1})
 with socket.socket(socket.AF_UNIX) as driver:

@@ -244,4 +244,7 @@ def _describe_norms(replies: dict[int, Reply]) -> list[str]:
         with contextlib.suppress(*MALFORMED):
             layers[rank] = norms.read_layers(reply.body["result"])
     failed = {rank: _read(reply, is_summary=True) for rank, reply in replies.items() if rank not in layers}
-    return (norms.table(layers) if layers else []) + answers.describe(failed)
+    lines = (norms.table(layers) if layers else []) + answers.describe(failed)
+    if any(replies[rank].body.get("result") == "" for rank in failed):  # it evaluated the request's empty expression
+        lines.append("pods of the first release cannot give norms; start the job again")
+    return lines

@@ -78,10 +78,8 @@ def is_at_hand(tensor: Any) -> bool:
 
 
 def total(tensor: Any) -> Any:
-    """Not finite if any of its values is. On a CPU, a dot product is the quickest pass over them."""
-    if tensor.is_cpu and tensor.dtype is torch.float32 and tensor.dim() == 1:
-        return tensor.dot(tensor)
-    return tensor.sum(dtype=torch.float32)
+    """Not finite if any of its values is."""
+    return tensor.sum(dtype=torch.float32) if tensor.itemsize < 4 else tensor.sum()
 
 
 def peek(tensor: Any, positions: slice) -> list[float] | None:
