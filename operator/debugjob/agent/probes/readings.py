@@ -85,7 +85,7 @@ def total(tensor: Any) -> Any:
 def peek(tensor: Any, positions: slice) -> list[float] | None:
     """Some of its values in memory order, with no operator of torch's, if they are at hand."""
     if is_at_hand(tensor) and tensor.dtype is torch.float32 and tensor.is_contiguous() and (start := tensor.data_ptr()):
-        return _FLOATS.from_address(start)[positions]  # type: ignore[no-any-return]
+        return _FLOATS.from_address(start)[positions]
     return None
 
 

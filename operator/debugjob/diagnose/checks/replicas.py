@@ -93,7 +93,7 @@ def _explain(step: int, found: _Drift, strays_now: list[Trainee], equal_at: int,
     against = "from the other ranks' on" if len(strays) < len(readings) else "between"
     when = f"from step {step} on" if equal_at == step - 1 else f"at step {step}"
     evidence = [f"the copies were last seen to be equal at step {equal_at}"] if equal_at else []
-    if followers := [trainee for trainee in set(strays_now) - set(strays)]:
+    if followers := list(set(strays_now) - set(strays)):
         evidence.append(f"{named(followers)} came to differ later")
     is_error = PERHAPS not in found.copies
     if OUTSIDE in found.copies:
