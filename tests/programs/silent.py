@@ -76,6 +76,17 @@ def nan_in_a_closure():
 
 
 @scene
+def nan_for_the_second_optimizer():
+    model = model_and_optimizer()[0]
+    optimizers = [torch.optim.SGD(part.parameters(), lr=0.01) for part in (model[2:], model[:2])]
+    for step in range(1, 8):
+        model.zero_grad()
+        (model(torch.randn(4, 4)).mean() + (model.first.bias * (step != 4)).abs().sqrt().sum()).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+@scene
 def nan_that_is_skipped():
     model, optimizer = model_and_optimizer()
     for step in range(1, 16):

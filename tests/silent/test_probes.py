@@ -35,6 +35,7 @@ def scene(played):
         ("nan_in_backward", "non-finite", 7, "first.bias", "in the backward pass"),
         ("nan_under_checkpointing", "non-finite", 7, "last", "in the forward pass"),
         ("nan_from_the_optimizer", "non-finite", 2, "first.weight", "though no gradient had been so"),
+        ("nan_for_the_second_optimizer", "non-finite", 7, "first.bias", "in the backward pass"),
         ("nan_in_a_closure", "non-finite", 7, "first", "in the model's input"),
         ("scaler_skips_every_step", "non-finite", 7, "last", "in the forward pass"),
         ("device_that_is_late", "non-finite", 7, None, "in the forward pass"),

@@ -123,21 +123,22 @@ def _see_gradients(step: int, order: int, totals: list[float]) -> None:
 def before_update(optimizer: Any) -> None:
     if _state.suspect is None or _state.has_told:
         return
-    gradients = floats(parameter.grad for parameter in models.parameters_of(optimizer))
+    own, everyones = (floats(one.grad for one in part) for part in (models.parameters_of(optimizer), models.held()))
     is_skipped = getattr(optimizer, "found_inf", None)  # a GradScaler calls a fused optimizer even so
-    verdicts = [gradient.isfinite().all() for gradient in gradients]
     skips = [is_skipped.any()] if isinstance(is_skipped, torch.Tensor) else []
-    later([*verdicts, *skips], functools.partial(_confirm, _state.suspect, len(verdicts)))
+    are_finite = [gradient.isfinite().all() for gradient in (*own, *everyones)]
+    later([*skips, *are_finite], functools.partial(_confirm, _state.suspect, bool(skips), len(own)))
 
 
 @probe(NAME)
-def _confirm(suspect: Birth, count: int, answers: list[bool]) -> None:
+def _confirm(suspect: Birth, may_skip: bool, own: int, answers: list[bool]) -> None:
     if _state.has_told:
         return
-    if all(answers[:count]) or any(answers[count:]):
+    is_skipped = may_skip and answers.pop(0)
+    if is_skipped or all(answers):
         _state.suspect = None
         holding.forget_frames(suspects_too=True)
-    else:
+    elif not all(answers[:own]):  # or else another optimizer may yet apply it
         _tell(suspect)
 
 

@@ -39,6 +39,7 @@ class _State:
     layout: str = ""
     layout_of: object = None
     inputs: list[Any] = field(default_factory=list)
+    has_other_inputs: bool = False  # than tensors and numbers; they may differ where those do not
     gradients: list[Any] = field(default_factory=list)  # a digest's sums
     gradient_norms: list[Any] = field(default_factory=list)
 
@@ -48,7 +49,9 @@ _state = _State()
 
 @probe(_NAME)
 def see_inputs(inputs: object) -> None:
-    tensors = [tensor for tensor in map(local, tree_leaves(inputs)) if tensor is not None]
+    leaves = [leaf for leaf in tree_leaves(inputs) if leaf is not None and not isinstance(leaf, (int, float))]
+    tensors = [tensor for tensor in map(local, leaves) if tensor is not None]
+    _state.has_other_inputs |= len(tensors) < len(leaves)
     _state.inputs += map(bit_sum, tensors[: _MOST_INPUTS - len(_state.inputs)])
 
 
@@ -108,7 +111,7 @@ def _read(optimizer: Any, seconds: float) -> bool:
         "weight_norms": norms(weights),
         "gradients": _state.gradients,
         "gradient_norms": _state.gradient_norms,
-        "inputs": _state.inputs,
+        "inputs": [] if _state.has_other_inputs else _state.inputs,
         "loss": [] if now.loss is None else [now.loss],
         "scale": [] if now.scale is None else [now.scale],
     }
@@ -129,7 +132,7 @@ def _write(reading: Reading, sizes: dict[str, int], values: list[Any]) -> None:
     reading = dataclasses.replace(
         reading,
         weights="".join(digest(sums[first : first + size]) for first in range(0, len(sums), size)),
-        gradients=digest(parts["gradients"]) if any(parts["gradients"]) else "",
+        gradients=digest(parts["gradients"] + parts["gradient_norms"]) if any(parts["gradients"]) else "",
         inputs=digest(parts["inputs"]) if parts["inputs"] else "",
         loss=finite(parts["loss"][0] / (math.prod(parts["scale"]) or math.nan)) if parts["loss"] else None,
         gradient_norm=finite(math.hypot(*parts["gradient_norms"])) if parts["gradient_norms"] else None,

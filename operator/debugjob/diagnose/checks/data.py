@@ -15,12 +15,15 @@ _FEWEST_STEPS = 3
 def _mark(trainee: Trainee, reading: Reading) -> tuple[object, ...] | None:
     """Equal on ranks that did the same work in that step, and should not have."""
     layout = trainee.layouts[reading.layout]
-    if layout.data_group:
-        return (layout.data_group, reading.inputs) if reading.inputs else None
-    # With no wrapper to say what the ranks are to each other, it takes the same loss from the same weights.
-    is_plain = not layout.is_sharded and reading.loss is not None
+    if layout.data_group and reading.inputs:
+        return layout.data_group, reading.inputs
     batches = next((epoch.batches for epoch in trainee.training.epochs), None)
-    return (batches, reading.loss, reading.weights) if is_plain and batches else None
+    if batches is None or reading.loss is None:
+        return None
+    if layout.data_group:
+        return layout.data_group, batches, reading.loss
+    # With no wrapper to say what the ranks are to each other, it takes the same weights too.
+    return None if layout.is_sharded else (batches, reading.loss, reading.weights)
 
 
 def duplicate_data(trainees: Sequence[Trainee]) -> Iterator[Finding]:
