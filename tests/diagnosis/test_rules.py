@@ -13,6 +13,7 @@ from debugjob.diagnose.rules import RULES
 from debugjob.evidence.pods import Evidence
 from debugjob.wire.records import Collective, Gap, History, Loop, Note, Sample, Wait, to_wire
 from debugjob.wire.report import Report
+from tests.silent import corpus as silent
 from tests.support.commands import ROOT
 from tests.support.simulated import (
     calls,
@@ -291,6 +292,7 @@ def test_each_rule_gives_the_answer_to_some_case(rule):
 
 
 def test_each_kind_is_the_answer_to_some_case_and_is_in_the_manual():
-    assert {case.answer.split()[1] for case in CASES} == set(map(str, kinds.Kind.__members__.values()))
+    of_training = {case.kind for case in silent.CASES.values() if case.kind} | {"duplicate-workers"}  # test_probes.py
+    assert {case.answer.split()[1] for case in CASES} | of_training == set(map(str, kinds.Kind.__members__.values()))
     assert len(kinds.Kind.__members__) == len(kinds.Kind), "two kinds with the same texts are one"
     assert (ROOT / "docs/kinds.md").read_text() == "\n".join(kinds.index()) + "\n"

@@ -42,7 +42,7 @@ def test_history_outlives_a_rank_that_was_killed(run, tmp_path):
         cues.wait("die")
         os.kill(os.getpid(), signal.SIGKILL)
     """
-    job, file = run(program), tmp_path / "job.json"
+    job, file = run(program, debug={"checks": "Off"}), tmp_path / "job.json"
 
     def samples():
         debugjob("save", "--local", "job", file)

@@ -1,8 +1,10 @@
 """Small ways to train, each in a fork of its own that takes its position as its rank."""
 
+import gc
 import multiprocessing
 import os
 import sys
+import weakref
 
 import torch
 from torch import nn
@@ -178,6 +180,16 @@ def rounded_away():
     model, optimizer = model_and_optimizer(torch.optim.Adam, lr=1e-4)
     nn.init.ones_(model.last.bias)
     train(model.bfloat16(), optimizer, lambda step, model, batch: model(batch).mean())
+
+
+@scene
+def model_that_is_dropped():
+    gc.disable()
+    model, optimizer = model_and_optimizer()
+    train(model, optimizer)
+    alive = [weakref.ref(one) for one in (model, optimizer, model.first.weight)]
+    del model, optimizer
+    assert [reference() for reference in alive] == [None] * 3, "a probe keeps it alive"
 
 
 class Unsplit(torch.utils.data.IterableDataset):

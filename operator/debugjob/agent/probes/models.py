@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
+import operator
 import re
 import sys
 import time
@@ -71,8 +72,16 @@ def _all_modules() -> list[Any]:
 
     It is a single call into C: while the list of all objects exists, another thread could not finish a tuple.
     """
-    objects, same = itertools.tee(itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()])))
-    return list(itertools.compress(objects, map(functools.partial(type.__subclasscheck__, Module), map(type, same))))
+    objects: list[Any] = []
+    modules: list[Any] = []
+    are_modules = map(functools.partial(type.__subclasscheck__, Module), map(type, objects))
+    calls = (
+        functools.partial(objects.extend, itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))),
+        functools.partial(modules.extend, itertools.compress(objects, are_modules)),
+        objects.clear,  # it holds itself, and would keep everything alive
+    )
+    list(map(operator.methodcaller("__call__"), calls))
+    return modules
 
 
 def _own_parameters(module: Any) -> Iterable[Any]:
