@@ -59,10 +59,11 @@ def from_bytes(data: bytes, origin: str) -> Evidence:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{origin} is cut short or is not JSON ({error}); write it again with debugjob save") from None
+        cause = f"is cut short, or has a comment, a trailing comma or other text that is not JSON ({error})"
+        raise UserError(f"{origin} {cause}; write it again with debugjob save") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UserError(f"{origin} is not a saved job; write one with: debugjob save JOB FILE")
-    if str(document.get("version")) != str(VERSION):
+    if document.get("version") not in (VERSION, str(VERSION)):
         raise UserError(f"{origin} has format version {document.get('version')}, not {VERSION}; upgrade debugjob")
     try:
         file = _files().validate_python(document)
