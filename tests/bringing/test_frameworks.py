@@ -1,6 +1,7 @@
 """Each framework's example stops on a rank other than 0, and then finishes as one world."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from tests.support.jobs import LocalRun
 
 pytestmark = pytest.mark.long
 MARKER = "a good line for a breakpoint"
+FLOWERS_NOTICES = r"\] WARNING :  "  # of --insecure, of connecting again, and of leaving evaluation to the server
 
 
 def stop_and_finish(file, name, rank, expression, while_stopped=lambda dap, thread: None, **options):
@@ -27,7 +29,7 @@ def stop_and_finish(file, name, rank, expression, while_stopped=lambda dap, thre
         assert job.finish(200) == 0
         assert float(job.expect(r"accuracy ([\d.]+)%")[-1]) > 85
         assert "separate-worlds" not in job.output
-        assert job.warnings() == []
+        assert [line for line in job.warnings() if not re.search(FLOWERS_NOTICES, line)] == []
         return value, job.output
 
 

@@ -18,6 +18,7 @@ EXPRESSIONS = [
     "x = torch.rand(3) * hidden.sum()",
     "loader.dataset.transforms[0].random()",
     "breakpoint()",
+    "torch.nn.Parameter(torch.ones(2)).data.tolist()",
     "freed.sum()",
     "part.tolist()",
     "shrunk.numpy()",
@@ -85,6 +86,10 @@ def test_a_property_runs_only_if_all_it_does_is_return_an_attribute(seen):
     for name in ("eager.next_batch", "eager.frozen", "hover eager.next_batch"):
         assert "a property, which runs code" in seen[name]
     assert seen["completions"] == [{"label": "next_batch"}]
+
+
+def test_a_parameters_data_can_be_read(seen):
+    assert seen["torch.nn.Parameter(torch.ones(2)).data.tolist()"] == "[1.0, 1.0]"
 
 
 def test_an_expression_sees_its_own_threads_context(seen):

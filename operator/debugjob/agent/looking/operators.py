@@ -46,7 +46,8 @@ def _mode_class(torch: Any) -> Any:
         def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if any(kind.__name__ in _SIMULATED for kind in types):
                 return operator(*args, **(kwargs or {}))
-            if any(kind is not torch.Tensor for kind in types):
+            # For `.data`, torch lists a Parameter too, which has no dispatch of its own.
+            if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
                 return NotImplemented  # the subclass goes first, and we see what it calls
             _check(self.run, operator, args, kwargs or {})
             return operator(*args, **(kwargs or {}))
