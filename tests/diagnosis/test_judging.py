@@ -100,6 +100,16 @@ def test_the_page_leaves_out_the_text_of_an_error():
     assert "patient-4711" not in page(evidence, judge(evidence))
 
 
+@pytest.mark.parametrize(
+    ("event", "alone"), [("failed to sync configmap cache", "starting"), ("no such", "cannot-start")]
+)
+def test_a_warning_on_a_starting_pod_hides_no_known_cause_and_may_pass(event, alone):
+    starting = pod_status("Pending", "PodInitializing", None, events=(event,))
+    unfit = pod_status("Pending", "Unschedulable", None)
+    assert found(not_running(starting, unfit, phase="Pending"))[0] == ("unschedulable", [1])
+    assert str(judge(not_running(starting, phase="Pending")).lead.kind) == alone
+
+
 def test_an_abort_whose_dump_crashed_is_judged_by_the_abort():
     log = "terminate called: device-side assert triggered\nFatal Python error: Aborted\n"
     log += "  File Fatal Python error: Segmentation fault"

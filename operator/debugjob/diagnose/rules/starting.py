@@ -1,5 +1,6 @@
 """Jobs that are not running: ended, not yet started, or stopped for a debugger."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ _OBSTACLES = {
 }
 _REFUSED = _Obstacle(Kind.CANNOT_START, "cannot start")
 _ON_ITS_WAY = (None, "Creating", "Scheduling", "PodInitializing", "ContainerCreating")
+# Warnings of a busy kubelet, which tries again by itself.
+_PASSING = re.compile(r"failed to sync \w+ cache|object \S+ not registered")
 
 
 def job_ended(job: Job) -> Iterator[Finding]:
@@ -61,12 +64,12 @@ def _pending_pods(job: Job) -> Iterator[Finding]:
         status = job.snapshot.rank(pod.index)
         if status is None or status.state != "Pending":
             continue
-        if status.reason in _ON_ITS_WAY and not pod.events:
+        if status.reason in _ON_ITS_WAY and all(map(_PASSING.search, pod.events)):
             starting += job.ranks_in(pod)
         else:
             held[_OBSTACLES.get(status.reason or "", _REFUSED)].append((pod, status))
     see = f"see: debugjob status {job.arguments}"
-    for obstacle, pods in held.items():
+    for obstacle, pods in sorted(held.items(), key=lambda pair: pair[0] is _REFUSED):  # a known cause first
         culprits, (first, status) = [job.blame_pod(pod) for pod, _ in pods], pods[0]
         summary = f"{name_ranks(culprit.rank for culprit in culprits)}: the pod {obstacle.words}"
         quotes = [*filter(None, [status.message]), *first.events]
