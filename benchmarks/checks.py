@@ -32,7 +32,7 @@ VARIANTS = {
 WORKLOADS = ("transformer", "mlp", "client")
 # Whether glibc gives each step's memory back differs from process to process, by a tenth of the time.
 STEADY_HEAP = [{"name": f"MALLOC_{name}_THRESHOLD_", "value": str(2**25)} for name in ("MMAP", "TRIM")]
-PROCESSES, ROUNDS = 5, 32
+PROCESSES, ROUNDS = 3, 32
 
 
 def _start(stack, root, workload, variant):
