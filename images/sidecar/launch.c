@@ -70,6 +70,13 @@ static void run(char **command, const sigset_t *mask) {
     char *path = BOOT;
     if (own && *own && asprintf(&path, "%s:%s", BOOT, own) < 0) _exit(126);
     setenv("PYTHONPATH", path, 1);
+    if (getenv("_DEBUGJOB_RECORD")) { /* a replay needs the same order of sets, and Python does not tell its own seed */
+        struct timespec now;
+        char seed[24];
+        clock_gettime(CLOCK_REALTIME, &now);
+        snprintf(seed, sizeof seed, "%ld", now.tv_nsec + 1);
+        setenv("PYTHONHASHSEED", seed, 0);
+    }
     sigprocmask(SIG_SETMASK, mask, NULL);
     execvp(command[0], command);
     int cause = errno;

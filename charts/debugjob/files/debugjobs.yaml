@@ -764,6 +764,23 @@ spec:
                     maxItems: 64
                     type: array
                     description: Kinds of finding to leave out.
+                  record:
+                    items:
+                      minimum: 0
+                      type: integer
+                    maxItems: 1024
+                    type: array
+                    description: Torch's ranks to record, for debugjob replay. A recording holds weights and training data.
+                  recordMiB:
+                    maximum: 16777216
+                    minimum: 1
+                    type: integer
+                    description: The most that one rank's recording takes; 1024 by default. A longer job keeps its last steps.
+                  recordPath:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: A directory for recordings that must outlive their pod, such as one on a volume of yours.
                 type: object
                 default: {}
                 description: How ranks are debugged.
@@ -789,6 +806,11 @@ spec:
               rule: has(self.command) || (has(self.federator.command) && (self.clients.replicas == 0 || has(self.clients.command)))
             - message: 'debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas'
               rule: '!has(self.debug.waitFor) || self.debug.waitFor.all(rank, rank <= self.clients.replicas)'
+            - message: 'debug.record names a rank that does not exist: there are (clients.replicas + 1) * processesPerPod,
+                from 0'
+              rule: '!has(self.debug.record) || self.debug.record.all(rank, rank < (self.clients.replicas + 1) * self.processesPerPod)'
+            - message: 'debug.record needs the agent: remove it, or set debug.enabled: true'
+              rule: '!has(self.debug.record) || size(self.debug.record) == 0 || self.debug.enabled'
             - message: debug.port, masterPort and the state port 25679 must all differ
               rule: '!self.debug.enabled || (self.debug.port != self.masterPort && self.debug.port != 25679 && self.masterPort
                 != 25679)'

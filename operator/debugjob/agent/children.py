@@ -26,6 +26,9 @@ def follow_multiprocessing(module: Any) -> None:
             agent.label = f"loader worker {child._args[_WORKER_ID_ARGUMENT]}"
         else:
             agent.label = child.name
+            target = getattr(getattr(child, "_target", None), "__qualname__", type(child).__name__)
+            if not agent.enter_child(target, child._identity[-1]):
+                return 0
             agent.become_program()
             child.run = _holding_errors(child.run)
         agent.pass_gate()

@@ -37,16 +37,22 @@ _LAUNCHER_MODULES = {
 _HELPER_COMMANDS = ("from multiprocessing.resource_tracker import", "from multiprocessing.forkserver import")
 
 
-def _main_argument() -> str:
-    """What followed -m or -c, which sys.argv leaves out."""
+def python_arguments() -> list[str]:
+    """The whole command, with the options that sys.argv leaves out."""
     words = getattr(sys, "orig_argv", None)
-    if words is None:  # Python 3.9
-        try:
-            with open("/proc/self/cmdline", "rb") as file:
-                words = os.fsdecode(file.read()).split("\0")[:-1]
-        except OSError:
-            return ""
-    return str(words[-len(sys.argv)]).removeprefix(sys.argv[0])
+    if words is not None:
+        return list(words)
+    try:  # Python 3.9
+        with open("/proc/self/cmdline", "rb") as file:
+            return os.fsdecode(file.read()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def _main_argument() -> str:
+    """What followed -m or -c."""
+    words = python_arguments()
+    return words[-len(sys.argv)].removeprefix(sys.argv[0]) if words else ""
 
 
 def kind_of_this_process() -> str:

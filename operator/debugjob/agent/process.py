@@ -32,6 +32,10 @@ class Agent:
     def __init__(self, kind: str, obey: Callable[[Message], None], on_loss: Callable[[], None]) -> None:
         self._obey, self._on_loss = obey, on_loss
         self.after_gate: list[Callable[[], None]] = []
+        # For a recording or a replay.
+        self.before_exit: list[Callable[[], None]] = []  # by os._exit too
+        self.after_going_back: list[Callable[[], None]] = []
+        self.enter_child: Callable[[str, int], bool] = lambda target, number: True
         # A copy, since a program may clear its environment.
         self.settings = {name: value for name, value in os.environ.items() if name.startswith("_DEBUGJOB_")}
         self.run_dir = self.settings[environment.RUN_DIR]
@@ -190,6 +194,9 @@ class Agent:
             engine.forget_in_child()
         self.link.abandon()
         own_threads.clear()
+        if forked_by.endswith(".replay.checkpoints"):  # it sleeps, and may come to take this process's place
+            self._reset(self.kind)
+            return
         self.label = f"process {os.getpid()}"
         kind = LAUNCHER if self.kind == LAUNCHER else PROGRAM
         if forked_by.startswith("multiprocessing."):
@@ -200,6 +207,12 @@ class Agent:
             self.link.open()
             if kind == PROGRAM:  # a multiprocessing child passes the gate once its purpose is known
                 self.pass_gate()
+
+    def rejoin(self) -> None:
+        """In a replay's checkpoint, which has become the rank."""
+        outside.arm(self.run_dir)
+        self.link.open()
+        self.pass_gate()
 
     def paused_since(self, began: float) -> float:
         """For how many of the seconds since `began` some rank was paused, waiting or holding."""

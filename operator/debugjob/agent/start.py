@@ -85,6 +85,8 @@ def start() -> None:
         watch_exits()
         sys.breakpointhook = _breakpoint
     atexit.register(agent.stop_borrowing)  # the first registered, so the last to run
+    if kind != LAUNCHER and (environment.RECORD in os.environ or environment.REPLAY in os.environ):
+        _call("replay.starting.start")
     os.register_at_fork(before=agent.before_fork, after_in_parent=agent.after_fork, after_in_child=agent.after_birth)
 
     # We are inside the import of `site`, which pydevd imports too: its thread would wait for that to end.

@@ -8,11 +8,13 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
+from ..wire import environment
 from . import process
 from .counts import counts
-from .support import is_being_compiled
+from .support import is_being_compiled, say
 
 _LEVELLING_SECONDS = 3.0
 _IN_LOCKSTEP = 2  # ranks whose counts are this close are taken to train together
@@ -21,6 +23,11 @@ _IN_LOCKSTEP = 2  # ranks whose counts are this close are taken to train togethe
 optimizers: deque[weakref.ref[Any]] = deque(maxlen=16)
 after_next_step: set[Callable[[], None]] = set()
 watchers: list[Any] = []  # the probes' events, unless checks are off
+# For a recording or a replay.
+before_each_step: list[Callable[[], None]] = []
+after_each_step: list[Callable[[], None]] = []
+past: Any = None  # a replay's checkpoints
+skipped = range(0)  # steps that its recording does not have
 _stepping: set[int] = set()  # threads inside a step, in which one optimizer may call another
 
 
@@ -28,6 +35,44 @@ class _Order:
     stop_at: int | None = None
     stops_at_a_nan = False
     is_levelled = threading.Event()
+    awaited = 0  # a step at which to wait for a debugger
+    on_arrival: Callable[[], None] | None = None
+
+
+def under_way() -> int:
+    return counts.steps if threading.get_ident() in _stepping else counts.steps + 1
+
+
+def await_debugger_at(number: int, on_arrival: Callable[[], None] | None = None) -> None:
+    _Order.awaited, _Order.on_arrival = number, on_arrival
+
+
+def awaited() -> int:
+    return _Order.awaited
+
+
+def _await_debugger(caller: FrameType) -> None:
+    agent, number = process.current, counts.steps
+    if number != _Order.awaited:
+        say(f"the recording does not have step {_Order.awaited}; stopping at the first that it has")
+    if _Order.on_arrival:
+        _Order.on_arrival()
+    await_debugger_at(0)
+
+    def stop(engine: Any) -> bool:
+        stop_at(number)
+        engine.stop_at_step(caller, number)
+        return True
+
+    seconds = int(agent.settings[environment.WAIT_SECONDS])
+    if not agent.with_client("Waiting", seconds, f"stopped at step {number}, waiting for a debugger", stop):
+        say("no debugger came; going on")
+
+
+def _obstacle_to_going_back(number: int) -> str:
+    if number in skipped:
+        return f"its recording does not have steps {skipped[0]} to {skipped[-1]}"
+    return str(past.obstacle(number)) if number <= counts.steps else ""
 
 
 def stop_at(number: int | None) -> None:
@@ -54,6 +99,11 @@ def obey(order: dict[str, Any]) -> dict[str, object]:
     if "nan" in order:
         stop_at_a_nan(order["nan"])
         return {"obstacle": _obstacle_to_finding_a_nan()}
+    if "back" in order:
+        past.go_back(order["back"])
+    if past is not None and order.get("step"):
+        stop_at(order["step"])
+        return {"begun": counts.steps, "isReplay": True, "obstacle": _obstacle_to_going_back(order["step"])}
     if order.get("next"):
         # A rank that gets there waits to hear of the others: one that is a step ahead would hang without it.
         _Order.is_levelled.clear()
@@ -87,9 +137,13 @@ def _calling_after(closure: Callable[[], Any], calls: list[Callable[[], None]]) 
 def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, options: dict[str, Any]) -> Any:
     counts.steps += 1
     optimizers.append(weakref.ref(optimizer))
+    for call in before_each_step:
+        call()
     engine, watcher = process.current.engine, watchers[0] if watchers and watchers[0].is_watched() else None
     before_update: list[Callable[[], None]] = [functools.partial(watcher.before_update, optimizer)] if watcher else []
-    if engine is not None and _Order.stop_at == counts.steps:
+    if 0 < _Order.awaited <= counts.steps:
+        before_update.insert(0, functools.partial(_await_debugger, sys._getframe(2)))
+    elif engine is not None and _Order.stop_at == counts.steps:
         before_update.insert(0, functools.partial(engine.stop_at_step, sys._getframe(2), counts.steps))
     # Lightning computes the gradients inside the step.
     if before_update and callable(options.get("closure")):
@@ -104,6 +158,8 @@ def _counted_step(step: Callable[..., Any], optimizer: Any, arguments: Any, opti
         watcher.after_update(optimizer)
     while after_next_step:
         after_next_step.pop()()
+    for call in after_each_step:
+        call()
     return result
 
 

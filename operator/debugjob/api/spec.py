@@ -61,12 +61,18 @@ class Debug(Model):
     timeouts: Literal["Auto", "Extend", "Keep"] = "Auto"
     """Auto: time while any rank is paused does not count against torch's timeouts. Extend: they never fire.
     Keep: they are left alone."""
-    # These two have no default here, since the first release's command line refuses a job that has them.
+    # The rest have no default here, since the first release's command line refuses a job that has them.
     checks: Checks | None = None
     """Report, the default, tells of errors that raise nothing, such as a NaN or replicas that drift. Hold also stops
     the job at the first, for holdSeconds. Off installs no probe."""
     ignore: Annotated[list[Ignorable], Field(max_length=64)] | None = None
     """Kinds of finding to leave out."""
+    record: Annotated[list[Annotated[int, Field(ge=0), NOT_BOOLEAN]], Field(max_length=MAX_RANKS)] | None = None
+    """Torch's ranks to record, for debugjob replay. A recording holds weights and training data."""
+    record_mib: Annotated[Annotated[int, Field(ge=1, le=2**24), NOT_BOOLEAN] | None, Field(alias="recordMiB")] = None
+    """The most that one rank's recording takes; 1024 by default. A longer job keeps its last steps."""
+    record_path: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    """A directory for recordings that must outlive their pod, such as one on a volume of yours."""
 
 
 class Sync(Model):
@@ -105,6 +111,17 @@ _RULES = (
         "debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas",
         "!has(self.debug.waitFor) || self.debug.waitFor.all(rank, rank <= self.clients.replicas)",
         lambda spec: all(rank <= spec.clients.replicas for rank in spec.debug.wait_for or ()),
+    ),
+    Rule(
+        "debug.record names a rank that does not exist: there are (clients.replicas + 1) * processesPerPod, from 0",
+        "!has(self.debug.record) || "
+        "self.debug.record.all(rank, rank < (self.clients.replicas + 1) * self.processesPerPod)",
+        lambda spec: all(rank < spec.world_size * spec.processes_per_pod for rank in spec.debug.record or ()),
+    ),
+    Rule(
+        "debug.record needs the agent: remove it, or set debug.enabled: true",
+        "!has(self.debug.record) || size(self.debug.record) == 0 || self.debug.enabled",
+        lambda spec: not spec.debug.record or spec.debug.enabled,
     ),
     Rule(
         f"debug.port, masterPort and the state port {STATE_PORT} must all differ",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..sync.development import Development
+from ..targets.recordings import follow_recordings
 from ..targets.target import Target
 from .job_port import Choices, JobPort
 from .pods import ending
@@ -40,7 +41,7 @@ async def follow(
                     number = await _listen(job_port, port)
                     say(f"attach your editor to 127.0.0.1:{number}, or run: debugjob debug {target.arguments}")
                     say(f"Ctrl-C leaves the job running; remove it with: debugjob down {target.arguments}")
-                await asyncio.gather(*map(copy, snapshot.pods_of(None)))
+                await asyncio.gather(*map(copy, snapshot.pods_of(None)), follow_recordings(target, say))
             finally:
                 await job_port.close()
             async with development.busy:  # it is not being replaced just now

@@ -86,21 +86,28 @@ async def why(name: str | None, html: Path | None, output: str | None) -> None:
 @click.argument("names", metavar="[JOB]", nargs=-1)
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @ranks_option
+@click.option("--recordings", is_flag=True, help="Add the recordings, for replay --from.")
 @connect_option
 @remember_site
 @asynchronous
-async def save(names: tuple[str, ...], file: Path, ranks: frozenset[int] | None) -> None:
+async def save(names: tuple[str, ...], file: Path, ranks: frozenset[int] | None, recordings: bool) -> None:
     """Store a job's evidence and history in a file, which why, stacks, status and logs read with --from."""
     from ..evidence.saved import store
     from ..targets.asking import EVERYTHING, collect, cycle_collector_paused
+    from ..targets.recordings import files_to_save
     from .printing import say
 
     if len(names) > 1 or not (names or chosen("connect")):
         raise click.UsageError("give a job's name and a file: debugjob save JOB FILE")
     async with open_target(names[0] if names else None) as target:
         with cycle_collector_paused():
-            store(await collect(target, ranks, EVERYTHING), file)
-    say(f"saved {file}. It holds source lines, errors and the end of each log; read it before you hand it on.")
+            evidence = await collect(target, ranks, EVERYTHING)
+        async with files_to_save(target, ranks if recordings else frozenset(), say) as files:
+            store(evidence, file, files)
+    if recordings:
+        say(f"saved {file}. It holds training data, weights, the command, source lines and logs; mind who gets it.")
+    else:
+        say(f"saved {file}. It holds source lines, errors and the end of each log; read it before you hand it on.")
 
 
 @click.command()

@@ -7,7 +7,7 @@ import sys
 import click
 
 from ..errors import UserError
-from . import debugging, developing, diagnosing, jobs
+from . import debugging, developing, diagnosing, jobs, replaying
 from .options import remember_cluster
 
 
@@ -18,7 +18,7 @@ def debugjob() -> None:
     """Debug a federated or distributed PyTorch job like one script, on Kubernetes or on this machine."""
 
 
-for module in (jobs, debugging, developing, diagnosing):
+for module in (jobs, debugging, developing, diagnosing, replaying):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             debugjob.add_command(command)

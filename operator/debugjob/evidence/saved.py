@@ -1,7 +1,11 @@
 """The file that `debugjob save` writes; docs/saved-jobs.md has its format."""
 
+import contextlib
 import functools
 import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +22,7 @@ from .snapshot import Snapshot
 
 FORMAT, VERSION = "debugjob-evidence", 1
 MOST_BYTES = 512 * 2**20
+_IN_AN_ARCHIVE = "evidence.json"
 # The rest of a spec may hold secrets, and no rule reads it.
 _KEPT_OF_THE_SPEC = ("debug", "masterPort", "processesPerPod", "successPolicy")
 
@@ -78,7 +83,11 @@ def from_bytes(data: bytes, origin: str) -> Evidence:
 def load(path: Path) -> Evidence:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1) if path.stat().st_size <= MOST_BYTES else None
+            if file.peek(2)[:2] == b"PK":
+                with open_archive(path) as archive, archive.open(_IN_AN_ARCHIVE) as inner:
+                    data: bytes | None = inner.read(MOST_BYTES + 1)
+            else:
+                data = file.read(MOST_BYTES + 1) if path.stat().st_size <= MOST_BYTES else None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}; give a file that debugjob save wrote") from None
     if data is None or len(data) > MOST_BYTES:
@@ -86,14 +95,31 @@ def load(path: Path) -> Evidence:
     return from_bytes(data, str(path))
 
 
-def store(evidence: Evidence, path: Path) -> None:
-    """An earlier file stays whole unless the new one is."""
+@contextlib.contextmanager
+def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    """A job that was saved with its recordings."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
+        raise UserError(f"{path} is cut short or damaged ({error}); copy it again, or save the job again") from None
+
+
+def store(evidence: Evidence, path: Path, recordings: Mapping[str, Path] | None = None) -> None:
+    """An earlier file stays whole unless the new one is. `recordings` are files, by their names in the archive."""
     text = to_text(evidence)
     if len(text) > MOST_BYTES:
         raise UserError(f"the evidence is over {MOST_BYTES // 2**20} MiB; save fewer ranks with --ranks")
     draft = path.with_name(f".{path.name}.new")
     try:
-        draft.write_text(text, encoding="utf-8")
+        if recordings:
+            draft.touch(0o600)
+            with zipfile.ZipFile(draft, "w") as archive:
+                archive.writestr(_IN_AN_ARCHIVE, text)
+                for name, file in recordings.items():
+                    archive.write(file, name)
+        else:
+            draft.write_text(text, encoding="utf-8")
         draft.replace(path)
     except OSError as error:
         if draft.is_file():

@@ -164,12 +164,17 @@ class Console:
             return "no longer stopping at an optimizer step"
         if text and not re.fullmatch(r"[1-9][0-9]{0,17}", text):
             raise Refusal(f"{text!r} is not a step; they count from 1, as in: @tostep 100")
-        if held := [thread.rank for thread, stop in self._parts.threads.stopped.items() if stop.is_final]:
+        stops = dict(self._parts.threads.stopped)  # a running rank may be at its step before we have heard from all
+        if held := [thread.rank for thread, stop in stops.items() if stop.is_final]:
+            if text and await steps.goes_back_to(int(text)):
+                return f"going back to optimizer step {text}"
             raise Refusal(
                 f"{name_ranks(held)}: held at a crash, so no step can follow; continue lets it take its course"
             )
-        stops = dict(self._parts.threads.stopped)  # a running rank may be at its step before we have heard from all
-        await (steps.stop_at(int(text)) if text else steps.stop_at_next())
+        if not text:
+            await steps.stop_at_next()
+        elif await steps.stop_at(int(text)):
+            return f"going back to optimizer step {text}"
         self._parts.movement.continue_from(stops)
         return f"running to optimizer step {text}" if text else "running to the next optimizer step"
 

@@ -3,6 +3,7 @@
 step       that step's number, or null to call the stop off
 next       the process's own next step; it answers how many it has begun
 furthest   the highest of those numbers, which a rank in lockstep takes for its own
+back       in a replay, an earlier step; the process leaves, and another comes to stop there
 nan        whether to stop where a NaN is born; it answers with any obstacle
 """
 
@@ -35,17 +36,34 @@ class OptimizerSteps:
     async def spread(self, order: Json) -> Json:
         if "nan" in order:
             self._stops_at_a_nan = bool(order["nan"])
+        elif "back" in order:
+            self._order = None
         else:
             self._order = order if "step" in order else {"step": 1}
         return {"answers": await ask_everyone(self._members, COMMAND, order)}
 
-    async def stop_at(self, number: int | None) -> None:
+    async def stop_at(self, number: int | None) -> bool:
+        """Whether a replay is going back for it."""
         answers = (await self.spread({"step": number}))["answers"]
+        if obstacles := [answer["obstacle"] for answer in answers if answer.get("obstacle")]:
+            await self.spread({"step": None})
+            raise Refusal(f"this replay cannot go to step {number}: {obstacles[0]}")
         passed = [answer for answer in answers if number and answer["begun"] >= number]
+        if any(answer.get("isReplay") for answer in passed):
+            await self.spread({"back": number})
+            return True
         if passed:
             await self.spread({"step": None})
             ranks, furthest = (answer["rank"] or 0 for answer in passed), max(answer["begun"] for answer in passed)
             raise Refusal(f"{name_ranks(ranks)}: already at optimizer step {furthest}; give a later one, or none")
+        return False
+
+    async def goes_back_to(self, number: int) -> bool:
+        """From a crash, which only a replay can."""
+        answers = (await self.spread({"step": number}))["answers"]
+        await self.spread({"step": None})
+        is_behind = any(answer.get("isReplay") and answer["begun"] >= number for answer in answers)
+        return is_behind and await self.stop_at(number)
 
     async def stop_at_next(self) -> None:
         answers = (await self.spread({"next": True}))["answers"]

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import random
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ def with_agent(command: Command, settings: Mapping[str, str]) -> Command:
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_BOOT), command.env.get("PYTHONPATH")])),
         environment.DEBUGPY_DIR: os.path.dirname(debugpy.origin or "") if debugpy else "",
     }
+    if environment.RECORD in settings:  # as in images/sidecar/launch.c
+        added["PYTHONHASHSEED"] = command.env.get("PYTHONHASHSEED") or str(random.randrange(1, 2**32))
     return Command(command.command, {**command.env, **settings, **added}, command.cwd)
 
 

@@ -15,7 +15,7 @@ from typing import Self
 from ..api.spec import DebugJob
 from ..api.status import Condition, JobStatus, Phase, RankStatus
 from ..errors import port_error
-from ..plan.debugging import debug_environment
+from ..plan.debugging import debug_environment, record_environment
 from ..plan.ranks import RankPlan, Site, plan_ranks
 from ..sidecar.rank import Sidecar
 from ..targets.runs import LAST_WORDS, NOTES, Run
@@ -58,7 +58,11 @@ def _free_port() -> int:
 class LocalJob:
     """Entering starts the ranks; leaving ends whatever is left of them."""
 
-    def __init__(self, job: DebugJob, directory: Path, console: Console, base_port: int | None = None) -> None:
+    def __init__(
+        self, job: DebugJob, directory: Path, console: Console, base_port: int | None = None, first_rank: int = 0
+    ) -> None:
+        """A replay's one process has the `first_rank` that it had in its job."""
+        self._first_rank = first_rank
         self.job, self._directory, self._console, self._base_port = job, directory, console, base_port
         self.ports: dict[int, int] = {}
         self._sidecars: dict[int, Sidecar] = {}
@@ -101,7 +105,7 @@ class LocalJob:
                 process.command = with_agent(command, await self._start_sidecar(process, directory))
         self.run.write(self.job, self._status())
         for rank, port in self.ports.items():
-            self._console.say(f"rank {rank} debug port 127.0.0.1:{port}")
+            self._console.say(f"rank {self._first_rank + rank} debug port 127.0.0.1:{port}")
         for process in self._ranks:
             await process.spawn()
             self._running.append(asyncio.create_task(process.finish()))
@@ -112,11 +116,13 @@ class LocalJob:
         settings = debug_environment(self.job, rank, str(directory), hint)
         sidecar = self._sidecars[rank] = Sidecar(settings, self._reports, process, shares_files=True)
         sidecar.state.listeners.add(self._changed.set)
-        port = self._base_port + rank if self._base_port else 0
+        port = self._base_port + self._first_rank + rank if self._base_port else 0
         try:
             self.ports[rank] = await sidecar.start(port, shared=False)
         except OSError as error:
             raise port_error(port, error, "--base-port") from None
+        command = f"debugjob replay --local {self.job.metadata.name} --rank {{rank}}"
+        settings |= record_environment(self.job, rank, f"Until this job is run again, replay it with: {command}")
         return {**settings, environment.EXIT_NOTES: str(directory / NOTES)}
 
     async def _reports(self) -> list[StateReport]:

@@ -1,11 +1,12 @@
 """What a pod gains while debugging is on: the launcher, the agent and the sidecar."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from ..api import names
 from ..api.model import Json
 from ..api.spec import DebugJob
-from ..plan.debugging import debug_environment
+from ..plan.debugging import debug_environment, record_environment, recorded_ranks
 from ..plan.ranks import RankPlan
 from ..plan.templates import merge
 from ..wire import environment
@@ -52,6 +53,7 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
     main["command"] = [f"{_VOLUME}/tools/launch", *plan.command]
     main_env = {
         **settings,
+        **record_environment(job, plan.rank, _record_hint(job, f"debugjob replay{namespace} {name} --rank {{rank}}")),
         environment.DEBUGPY_DIR: f"{_VOLUME}/tools/debugpy",
         environment.EXIT_NOTES: main.get("terminationMessagePath", "/dev/termination-log"),
     }
@@ -92,6 +94,8 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
             "ports": [{"name": "debugjob-state", "containerPort": names.STATE_PORT}],
         },
     ]
+    if recorded_ranks(job, plan.rank):
+        ours[-1]["volumeMounts"] = [*mounts, *_mount_of_recordings(job.spec.debug.record_path, main)]
     if job.spec.sync:
         volumes.append({"name": "debugjob-sync", "emptyDir": {}})
         _add_sync(job.spec.sync.path, main, ours)
@@ -110,14 +114,38 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
     return {**pod, "metadata": merge(no_mesh, pod["metadata"]), "spec": spec}
 
 
+def _record_hint(job: DebugJob, command: str) -> str:
+    if path := job.spec.debug.record_path:
+        return f"Replay it with: {command}; once this pod has ended, with --from a copy of {path}/{job.metadata.name}"
+    return (
+        "It ends with this pod, unless debugjob up is running or debug.recordPath is set. "
+        f"While the rank runs or holds, fetch it with: {command}"
+    )
+
+
+def _mount_of_recordings(path: str | None, main: Json) -> list[Json]:
+    """The user's volume that holds `path`, for the sidecar to hand recordings out from."""
+    holders = [
+        mount
+        for mount in main["volumeMounts"]
+        if path and PurePosixPath(path).is_relative_to(mount["mountPath"]) and mount["name"] != "debugjob"
+    ]
+    mount = max(holders, key=lambda mount: len(mount["mountPath"]), default=None)
+    if mount is None or "subPathExpr" in mount:  # which needs the main container's variables
+        return []
+    return [{**{key: mount[key] for key in ("name", "mountPath", "subPath") if key in mount}, "readOnly": True}]
+
+
 def _add_sync(path: str, main: Json, init_containers: list[Json]) -> None:
     """The user's image fills the volume before the sidecar may write to it."""
     sidecar = init_containers[-1]
-    mounts = [*sidecar["volumeMounts"], {"name": "debugjob-sync", "mountPath": _SYNC}]
+    sync = {"name": "debugjob-sync", "mountPath": _SYNC}
+    mounts = [sidecar["volumeMounts"][0], sync]
     like_main: Json = {key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main}
     fill: Json = {"name": names.FILL_CONTAINER, **like_main, "command": [f"{_VOLUME}/tools/fill", path, _SYNC]}
     init_containers.insert(-1, {**fill, "resources": sidecar["resources"], "volumeMounts": mounts})
-    sidecar.update(volumeMounts=mounts, env=[*sidecar["env"], *_env_list({environment.SYNC_DIR: _SYNC})])
+    sidecar["volumeMounts"] = [*sidecar["volumeMounts"], sync]
+    sidecar["env"] = [*sidecar["env"], *_env_list({environment.SYNC_DIR: _SYNC})]
     main["volumeMounts"].insert(0, {"name": "debugjob-sync", "mountPath": path.rstrip("/")})
 
 

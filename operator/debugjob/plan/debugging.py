@@ -3,6 +3,7 @@
 from ..api.names import rank_name
 from ..api.spec import DebugJob
 from ..wire import environment
+from ..wire.recording import DEFAULT_MIB
 
 
 def debug_environment(job: DebugJob, rank: int, run_dir: str, attach_hint: str) -> dict[str, str]:
@@ -24,3 +25,24 @@ def debug_environment(job: DebugJob, rank: int, run_dir: str, attach_hint: str) 
         environment.ATTACH_HINT: attach_hint,
         **{name: value for name, value in checks.items() if value},
     }
+
+
+def recorded_ranks(job: DebugJob, pod: int) -> list[int]:
+    return sorted({rank for rank in job.spec.debug.record or () if rank // job.spec.processes_per_pod == pod})
+
+
+def record_environment(job: DebugJob, pod: int, hint: str) -> dict[str, str]:
+    """For its agent alone. `hint` may hold {rank}."""
+    spec, debug = job.spec, job.spec.debug
+    if not recorded_ranks(job, pod):
+        return {}
+    own = {entry.name: entry for entry in (*(spec.env or ()), *((spec.clients if pod else spec.federator).env or ()))}
+    variables = {
+        environment.RECORD: ",".join(map(str, sorted(set(debug.record or ())))),
+        environment.RECORD_MIB: str(debug.record_mib or DEFAULT_MIB),
+        environment.RECORD_PATH: debug.record_path and f"{debug.record_path.rstrip('/')}/{job.metadata.name}",
+        environment.RECORD_NAMES: ",".join(name for name, entry in own.items() if entry.value_from is None),
+        environment.RECORD_SECRETS: ",".join(name for name, entry in own.items() if entry.value_from is not None),
+        environment.RECORD_HINT: hint,
+    }
+    return {name: value for name, value in variables.items() if value}

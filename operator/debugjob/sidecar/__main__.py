@@ -28,6 +28,7 @@ async def _serve(debug_port: str, pod_ip: str, state_port: str, peer_name: str, 
     await stopping.wait()
     print(environment.LAST_WORDS + json.dumps(sidecar.evidence.last_words(), separators=(",", ":")), flush=True)
     state_server.close()
+    await sidecar.recordings.let_followers_finish()
     await sidecar.stop()
 
 

@@ -23,6 +23,7 @@ from .launcher import Launcher
 from .pauses import Peers, paused_within
 from .processes import Process
 from .pulses import Pulses
+from .recordings import Recordings
 from .services import Services
 from .state import DebugState
 
@@ -47,6 +48,7 @@ class Sidecar:
         self.processes: dict[Process, None] = {}
         self.run_dir = Path(settings[environment.RUN_DIR])
         self.evidence = Evidence(self.processes, self.state, self.run_dir, launcher)
+        self.recordings = Recordings(self.run_dir)
         self.tasks = Tasks()
         sync_dir = settings.get(environment.SYNC_DIR)
         services = Services(self, launcher, Path(sync_dir) if sync_dir else None)

@@ -6,6 +6,8 @@ debugjob/paused {isPaused}    another rank, which we may have no way to ask, is 
 debugjob/prepare              the command's end no longer ends the rank, since its peers are about to be killed
 debugjob/halt, debugjob/start
 debugjob/compare {digests}, debugjob/write {pieces}
+debugjob/recording {rank, follows}   its segments' sizes by name, and whether they are final
+debugjob/read {rank, segment, offset} a piece of one
 """
 
 import asyncio
@@ -37,7 +39,7 @@ class Services:
         self._is_halted = False
 
     def handlers(self) -> dict[str, Handler]:
-        names = ("evidence", "describe", "paused", "prepare", "halt", "start", "compare", "write")
+        names = "evidence describe paused prepare halt start compare write recording read".split()  # noqa: SIM905
         return {f"debugjob/{name}": functools.partial(self._checked, getattr(self, f"_{name}")) for name in names}
 
     async def _checked(self, handler: Callable[[Json], Awaitable[Json | None]], arguments: Json) -> Json:
@@ -84,6 +86,12 @@ class Services:
         self._abandoned, self._is_halted = None, False
         self._sidecar.begin_anew()
         await self._launcher.start()
+
+    async def _recording(self, arguments: Json) -> Json:
+        return self._sidecar.recordings.describe(int(arguments["rank"]), bool(arguments.get("follows")))
+
+    async def _read(self, arguments: Json) -> Json:
+        return self._sidecar.recordings.read(int(arguments["rank"]), arguments["segment"], int(arguments["offset"]))
 
     def _files(self) -> Overlay:
         if self._overlay is None:

@@ -19,7 +19,7 @@ class SavedTarget:
     shares_files = False
 
     def __init__(self, path: Path) -> None:
-        self._evidence = saved.load(path)
+        self.path, self._evidence = path, saved.load(path)
         self.name, self.arguments = self._evidence.snapshot.job.metadata.name, f"--from {shlex.quote(str(path))}"
 
     def evidence_of(self, ranks: frozenset[int] | None) -> Evidence:

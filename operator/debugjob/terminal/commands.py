@@ -177,7 +177,11 @@ class Commands:
 
     async def do_tostep(self, text: str) -> None:
         """tostep [N | off]: run every rank to its next optimizer step, or to step N, before it is applied."""
-        await self._evaluate(f"@tostep {text}", "repl")
+        self.view.may_lose_its_thread = True  # as a replay does that goes back
+        try:
+            await self._evaluate(f"@tostep {text}", "repl")
+        finally:
+            self.view.may_lose_its_thread = False
         if text != "off":
             await self.configure()
             await self.await_stop()

@@ -19,6 +19,7 @@ class SessionView:
         self.rank = 0  # of the selected thread
         self.has_ended = False
         self.has_lost_its_thread = False  # the selected one ended while it was stopped, as at a restart
+        self.may_lose_its_thread = False
         self.breakpoint_news: dict[int, Json] = {}
         self._show = show
         self._hub = Member(0, "the job")
@@ -43,7 +44,7 @@ class SessionView:
             for thread in list(self.stopped) if body["allThreadsContinued"] else [body["threadId"]]:
                 self._forget(thread)
         elif name == "thread" and body["reason"] == "exited":
-            if body["threadId"] == self.thread:
+            if body["threadId"] == self.thread and not self.may_lose_its_thread:
                 self.has_lost_its_thread = True
                 self._show("The stopped process has ended. If the job starts again, its breakpoints still hold.")
             self._forget(body["threadId"])

@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 
+from .. import process
 from ..support import own_threads, survives_errors
 
 TYPE_CHECKING = False
@@ -51,6 +52,8 @@ def watch_exits() -> None:
         caller = sys._getframe().f_back
         if status and caller and _thread.get_ident() not in own_threads:
             _hold_before_hard_exit(caller)
+        for call in process.current.before_exit:
+            call()
         leave(status)
 
     _exit.__module__, _exit.__qualname__ = "os", "_exit"  # so that it can be pickled

@@ -46,6 +46,10 @@ _crashes: list[_Crash] = []  # one may come to us from several places on its way
 _claiming = threading.Lock()
 
 
+def has_seen_a_crash() -> bool:
+    return bool(_crashes)
+
+
 def _known(error: BaseException) -> _Crash | None:
     """Also by an error that was raised from it, or while it was in hand."""
     chain: list[BaseException | None] = [error]

@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import kernels
 from ..counts import counts
 from ..identity import identity
 from ..looking import purpose
-from . import clearing, finiteness, holding, kernels, models, readings, rounds, sampling, sends, updates
+from . import clearing, finiteness, holding, models, readings, rounds, sampling, sends, updates
 from .journal import failed, probe
 from .progress import now
 
 _NAME = "steps"
 _installed: set[str] = set()
+# Operators, and the argument that each sends.
+_REDUCTIONS = {"allreduce_": 0, "_reduce_scatter_base_": 1}
+_OTHER_SENDS = {"reduce_": 0, "gather_": 1, "allgather_": 1, "_allgather_base_": 1, "send": 0}
 
 
 class _Serializer(NamedTuple):
@@ -89,7 +93,7 @@ def scaled_by(scaler: Any) -> None:
 def before_backward(outputs: Sequence[Any]) -> None:
     if "reductions" not in _installed and torch.distributed.is_available() and torch.distributed.is_initialized():
         _installed.add("reductions")
-        _watch(kernels.REDUCTIONS)
+        _watch(_REDUCTIONS)
     readings.collect()
     holding.follow_this_thread()
     now.backward_passes += 1
@@ -166,7 +170,7 @@ def after_update(optimizer: Any) -> None:
 def _watch_sends() -> None:
     """Only now, so that a job with no local training pays nothing for it."""
     if torch.distributed.is_available():
-        _watch(kernels.OTHER_SENDS)
+        _watch(_OTHER_SENDS)
     for module, owner, name, position in (*_SERIALIZERS, _FLOWERS) if "flwr" in sys.modules else _SERIALIZERS:
         found: Any = sys.modules.get(module)
         found = getattr(found, owner, None) if owner else found

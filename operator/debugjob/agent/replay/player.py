@@ -1,0 +1,187 @@
+"""The tape of a replay. It reads ahead only as far as the entry that is asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from ...wire import recording
+from ...wire.recording import Entry, Header, Machine
+from .. import steps
+from ..support import say
+from . import endings, origin, randomness
+from .tape import FIRST_BOUNDARIES, MAIN, Key, Tape, context, has_crashed, users_line
+
+_MOST_AHEAD = 50_000  # entries
+_OF_WINDOWS = ("state", "tensor", "batch")
+
+
+def read_header(directory: str) -> Header:
+    fields = next(recording.entries(recording.segments(directory)[:1])).head["header"]
+    known = {name: fields[name] for name in Header.__dataclass_fields__ if name in fields}
+    machine = Machine(**{name: fields["machine"][name] for name in Machine.__dataclass_fields__})
+    return Header(**{**known, "machine": machine})
+
+
+class Player(Tape):
+    def __init__(self, directory: str) -> None:
+        self.header = read_header(directory)
+        super().__init__(self.header.entropy)
+        paths = recording.segments(directory)
+        run = recording.last_run(paths)
+        self._after_the_gap = run if run != paths else []
+        self._entries = recording.entries(paths[:1] if self._after_the_gap else paths)
+        self._ahead: dict[tuple[str, str, int], Entry] = {}
+        self._calls_read = 0
+        self._reading = threading.RLock()
+        self._ending: dict[str, Any] | None = None
+        self._has_told_of_a_seed = False
+        self.has_jumped = False
+        self.tally = endings.Tally()
+        self.before_call: Callable[[], None] = lambda: None
+        self.after_result: Callable[[int], None] = lambda served: None
+
+    def meet_rank(self, rank: int, world_size: int) -> None:
+        if not self.has_rank:
+            self.has_rank = True
+            if origin.machine() != self.header.machine:
+                say(f"recorded with {self.header.machine}, and replayed with {origin.machine()}: expect rounding")
+
+    # Reading
+
+    def find(self, kind: str, key: Key, is_near: bool = False) -> Entry | None:
+        """`is_near`: it was written, if at all, before the program's next call."""
+        with self._reading, self.reading():
+            while (kind, *key) not in self._ahead and len(self._ahead) < _MOST_AHEAD:
+                entry = None if is_near and self._calls_read > self.calls + 1 else next(self._entries, None)
+                if entry is None:
+                    break
+                self._calls_read, its_kind = entry.head["calls"], entry.head["kind"]
+                if its_kind == "end":
+                    self._ending = entry.head
+                elif its_kind not in _OF_WINDOWS or (its_kind == "batch" and self.has_jumped):
+                    self._ahead[entry.key] = entry
+            return self._ahead.get((kind, *key))
+
+    def take(self, kind: str, key: Key, is_near: bool = False) -> Entry | None:
+        with self._reading:
+            self.find(kind, key, is_near)
+            return self._ahead.pop((kind, *key), None)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if type(error).__name__ == "NeedsPickle":
+                endings.fail(f"the recording holds {error}, and loading that could run any code", "--allow-pickle")
+            endings.fail(f"the recording cannot be read: {error}")
+
+    def tensors(self, entry: Entry) -> list[Any]:
+        from . import values
+
+        with self.reading():
+            return values.tensors_in(entry.data(), entry.head.get("tensors", ()))
+
+    def value(self, entry: Entry) -> Any:
+        from . import references, values
+
+        with self.reading():
+            data = entry.data()
+            tensors = values.tensors_in(data, entry.head.get("tensors", ()))
+            return values.Unpickler(io.BytesIO(data[-entry.head["pickle"] :]), tensors, references.resolve).load()
+
+    # Calls
+
+    def call(self, stream: str, name: str, sent: object = None, is_compared: bool = True) -> Key:
+        if context.name == MAIN:
+            self.before_call()
+        key = self.next_key(stream)
+        entry = self.take("call", key)
+        if entry is None or entry.head.get("name") != name:
+            self._end_at(name, entry or self._next_call())
+        if is_compared:
+            self.compare(entry, name, sent)
+        self.count_call()
+        return key
+
+    def _next_call(self) -> Entry | None:
+        calls = (entry for entry in self._ahead.values() if entry.head["kind"] == "call")
+        return next((entry for entry in calls if entry.head["stream"].startswith(context.name)), None)
+
+    def _end_at(self, name: str, recorded: Entry | None) -> NoReturn:
+        call = endings.at_line(name, users_line())
+        if recorded is not None:
+            endings.diverge(f"the program calls {call}, where the recorded rank called {_words_for(recorded)}")
+        if self._after_the_gap or (self._ending and not self._ending.get("crashed")):
+            endings.diverge(f"the program calls {call}, which the recorded rank did not")
+        cause = "the recorded rank had crashed before that, and this replay has not" if self._ending else ""
+        endings.run_out(f"it does not have {call}{': ' * bool(cause)}{cause}")
+
+    def compare(self, entry: Entry, name: str, sent: object) -> None:
+        from . import digests
+
+        now = digests.of(sent)
+        difference = digests.compare(digests.Digest(entry.head.get("structure", 0), self.tensors(entry)), now)
+        if entry.head.get("gpu") and now.rounding:  # TF32 and autocast round more than their results' type tells
+            now.rounding = max(now.rounding, digests.COARSE_ROUNDING)
+        if difference is None:
+            self.tally.same += 1
+        else:
+            is_rounding = bool(now.rounding) and difference.size <= now.rounding
+            self.tally.note(f"{endings.at_line(name, users_line())} sends {difference.words}", is_rounding)
+
+    def result(self, key: Key, name: str) -> Entry:
+        """Raises what the recorded call raised."""
+        entry = self.take("result", key)
+        if entry is None:
+            endings.run_out(f"the recorded rank never had an answer to {endings.at_line(name, users_line())}")
+        if context.name == MAIN:
+            self.after_result(entry.head.get("served", 0))
+        if "error" in entry.head:
+            raise endings.error_of(entry.head)
+        return entry
+
+    def exchange(self, stream: str, name: str, sent: object, perform: object = None) -> Any:
+        return self.value(self.result(self.call(stream, name, sent), name))
+
+    def seed(self, stream: str, given: int) -> int:
+        entry = self.take("seed", self.next_key(stream), is_near=True)
+        recorded: int = entry.head.get("seed", given) if entry else given
+        if recorded != given and not self._has_told_of_a_seed:
+            self._has_told_of_a_seed = True
+            say(f"{endings.at_line('seeding', users_line())} uses the recorded {recorded}, and not {given}")
+        return recorded
+
+    def settle_randomness(self) -> None:
+        if entry := self.take("random", Key("", 0), is_near=True):
+            randomness.restore(self.value(entry))
+
+    # The gap in a long job's recording
+
+    def at_boundary(self) -> None:
+        self.boundaries += 1
+        if self.boundaries == FIRST_BOUNDARIES and self._after_the_gap:
+            from . import windows
+
+            with self._reading, self.reading():
+                paths, self._after_the_gap = self._after_the_gap, []
+                position = windows.restore(self, recording.entries(paths))
+                self.counts, self.calls, self.served = position["counts"], position["calls"], position["served"]
+                self._entries, self._ahead, self.has_jumped = recording.entries(paths), {}, True
+
+    def close(self) -> None:
+        if self.is_on and self.pid == os.getpid() and self.has_rank:
+            self.is_on = False
+            self.find("call", Key("", 0), is_near=True)
+            if (unmade := self._next_call()) and not has_crashed():
+                say(f"the program ended before the recorded rank's {_words_for(unmade)} in step {unmade.head['step']}")
+            say(self.tally.summary(steps.under_way() - 1))
+
+
+def _words_for(call: Entry) -> str:
+    return endings.at_line(str(call.head.get("name")), str(call.head.get("line", "")))

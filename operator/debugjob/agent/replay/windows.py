@@ -1,0 +1,157 @@
+"""Cuts a long recording into windows, each of which opens with the state that its steps start from.
+
+When the limit is reached, the oldest window goes. A replay then runs the first steps, and jumps over the gap.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ...wire.recording import Damaged, Entry
+from .. import steps
+from ..counts import counts
+from ..support import is_being_compiled, say
+from . import endings, randomness, tape
+from .states import State
+from .tape import FIRST_BOUNDARIES, Key
+
+if TYPE_CHECKING:
+    from .player import Player
+    from .recorder import Recorder
+
+_WINDOW_SHARE = 0.3  # of the room; lining up may add half as much again, and two windows must fit
+# A jump by a round number keeps the program's own `if step % 10 == 0` in line.
+_ROUND_NUMBERS = (1000, 100, 20, 10, 2, 1)
+_SETTINGS_BYTES = 32 * 1024
+_BATCHES = "batches"
+
+
+class Windows:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._state: State | None = None
+        self._began = FIRST_BOUNDARIES
+        self._state_bytes = self._opening_bytes = self._multiple = 0
+        self.keeps_batches = False
+
+    def at_boundary(self) -> None:
+        recorder, writer = self._recorder, self._recorder.writer
+        if recorder.boundaries == FIRST_BOUNDARIES:
+            self._state = State()
+            trained = (tensor for tensor in self._state.tensors().values())
+            self._state_bytes = _SETTINGS_BYTES + sum(
+                _local(tensor).nbytes for tensor in trained if tensor.requires_grad
+            )
+            writer.begin_segment()
+        elif self._state is not None and self._is_time():
+            self._begin(self._state)
+
+    def _is_time(self) -> bool:
+        recorder, writer = self._recorder, self._recorder.writer
+        room = writer.limit - writer.sizes[0] - 2 * self._state_bytes
+        if writer.sizes[writer.segment] - self._opening_bytes < _WINDOW_SHARE * room:
+            return False
+        length = recorder.boundaries - self._began
+        self._multiple = self._multiple or next(n for n in _ROUND_NUMBERS if n <= max(length // 2, 1))
+        return (recorder.boundaries - FIRST_BOUNDARIES) % self._multiple == 0
+
+    def _begin(self, state: State) -> None:
+        recorder, writer = self._recorder, self._recorder.writer
+        tensors = state.changed_tensors()
+        self._state_bytes = _SETTINGS_BYTES + sum(_local(tensor).nbytes for tensor in tensors.values())
+        step_bytes = (writer.sizes[writer.segment] - self._opening_bytes) // (recorder.boundaries - self._began)
+        needed = writer.sizes[0] + 2 * (self._state_bytes + 2 * step_bytes)
+        if needed > writer.limit:
+            say(f"only the start will be recorded; to keep the last steps, set debug.recordMiB: {needed // 2**20 + 1}")
+            self._state = None
+            return
+        writer.begin_segment()
+        facts = {"settings": state.settings(), "random": randomness.save(), "position": recorder.position()}
+        recorder.put_value("state", Key("", counts.steps), facts, count=len(tensors))
+        for name, tensor in tensors.items():  # one at a time, so that no second copy of them all is in memory
+            recorder.put("tensor", Key(name, counts.steps), [tensor])
+        self._began, self._opening_bytes, self._multiple = recorder.boundaries, writer.sizes[writer.segment], 0
+        self.keeps_batches = True
+
+
+def _local(tensor: Any) -> Any:
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def restore(player: Player, entries: Iterator[Entry]) -> dict[str, Any]:
+    """Returns the tape's position."""
+    opening = next((entry for entry in entries if entry.head["kind"] == "state"), None)
+    if opening is None:
+        raise Damaged("a segment is missing")
+    state, facts = State(), player.value(opening)
+    tensors, missing = state.tensors(), state.restore_settings(facts["settings"])
+    for _ in range(opening.head["count"]):
+        entry = next(entry for entry in entries if entry.head["kind"] == "tensor")
+        name, (stored,) = entry.head["stream"], player.tensors(entry)
+        if name in tensors and _local(tensors[name]).shape == stored.shape:
+            _local(tensors[name]).data.copy_(stored)
+        else:
+            missing.append(name)
+    randomness.restore(facts["random"])
+    before, counts.steps = counts.steps, opening.head["number"]
+    steps.skipped = range(before + 1, counts.steps + 1)
+    served = facts["position"]["served"]
+    jump = f"request {player.served} to request {served + 1}" if served else f"step {before} to step {counts.steps + 1}"
+    say(
+        f"the recording keeps only its last steps, so the replay jumps from {jump}. Models, optimizers, schedulers, "
+        "generators and a DataLoader's batches are restored. The program's other variables are not, and its own "
+        "step counter is one of those."
+    )
+    if missing:
+        say(f"{len(missing)} recorded parts have no place in this process and are not restored, such as {missing[0]}")
+    return dict(facts["position"])
+
+
+def patch_loader(iterator_class: Any) -> None:
+    """After a jump a loader stands at the wrong place, so a window has its batches, and the ends of its epochs."""
+    take = iterator_class.__next__
+
+    @functools.wraps(take)
+    def take_taped(iterator: Any) -> Any:
+        current = None if is_being_compiled() else tape.active()
+        if current is None or tape.context.name != tape.MAIN:
+            return take(iterator)
+        key = current.next_key(_BATCHES)
+        if getattr(current, "has_jumped", False):
+            return _play_batch(current, key)
+        if getattr(current, "windows", None) is None or not current.windows.keeps_batches:
+            return take(iterator)
+        return _record_batch(current, key, functools.partial(take, iterator))
+
+    iterator_class.__next__ = take_taped
+
+
+def _record_batch(recorder: Recorder, key: Key, take: Any) -> Any:
+    batches = []
+    try:
+        batches.append(take())
+    except Exception as error:
+        if not isinstance(error, StopIteration):
+            with recorder.guarded():
+                recorder.put("batch", key, error=type(error).__name__, message=str(error))
+            raise
+    with recorder.guarded():
+        recorder.put_value("batch", key, (batches, randomness.save()))
+    if not batches:
+        raise StopIteration
+    return batches[0]
+
+
+def _play_batch(player: Player, key: Key) -> Any:
+    entry = player.take("batch", key)
+    if entry is None:
+        endings.run_out("it has no more batches")
+    if "error" in entry.head:
+        raise endings.error_of(entry.head)
+    batches, random = player.value(entry)
+    randomness.restore(random)
+    if not batches:
+        raise StopIteration
+    return batches[0]

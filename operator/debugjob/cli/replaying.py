@@ -1,0 +1,138 @@
+"""The command that reruns one recorded rank."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from ..errors import UserError
+from .jobs import check_base_port
+from .options import PORT, asynchronous, chosen, env_file_option, from_option, on_signals, open_target, remember_site
+
+if TYPE_CHECKING:
+    from ..api.spec import DebugJob
+    from ..replay.opening import Recording
+
+
+class _Source(NamedTuple):
+    name: str
+    job: DebugJob | None
+    recording: Recording
+    is_own: bool
+
+
+@contextlib.asynccontextmanager
+async def _open_source(name: str | None, rank: int | None) -> AsyncIterator[_Source]:
+    from ..replay.opening import directory_in, look_over
+    from ..targets.recordings import open_recording, pin, scratch
+    from ..wire.ranks import name_ranks
+    from .printing import say
+
+    path = chosen("saved")
+    if path and path.is_dir() and not name:
+        if rank is None:
+            raise click.UsageError("give --rank")
+        with scratch() as directory:
+            pin(directory_in(path, rank), directory)
+            yield _Source("recording", None, look_over(directory, str(path)), is_own=False)
+        return
+    async with open_target(name) as target:
+        job = (await target.read()).job
+        recorded = sorted(set(job.spec.debug.record or ()))
+        if rank is None and len(recorded) > 1:
+            raise click.UsageError(f"give --rank; {target.name} records {name_ranks(recorded)}")
+        async with open_recording(target, next(iter(recorded), 0) if rank is None else rank, say) as directory:
+            yield _Source(target.name, job, look_over(directory, str(path or target.name)), target.shares_files)
+
+
+def _confirm(job: DebugJob, is_confirmed: bool) -> None:
+    import shlex
+
+    from .printing import say
+
+    settings = [f"{entry.name}={entry.value}" for entry in job.spec.env or () if not entry.name.startswith("_DEBUGJOB")]
+    say(f"the recorded command is: {shlex.join(job.spec.command or ())}")
+    say(f"with: {' '.join(settings)}")
+    if job.spec.files:
+        say(f"and the job's own files: {', '.join(job.spec.files)}")
+    if is_confirmed:
+        return
+    click.echo("debugjob: run it here? [y/N] ", nl=False, err=True)
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        click.echo(err=True)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise UserError("nothing was run; answer y, add --yes, or give your own command after --")
+
+
+def _check_step(step: int | None, recording: Recording) -> None:
+    skipped = recording.skipped
+    if step and step in skipped:
+        raise UserError(f"the recording no longer has steps {skipped[0]} to {skipped[-1]}; give a later one")
+    if step and step > recording.last_step and not recording.is_cut:
+        raise UserError(f"the recording ends in step {recording.last_step}; give --to-step an earlier one")
+
+
+@click.command()
+@click.argument("words", metavar="[JOB] [-- COMMAND...]", nargs=-1)
+@click.option("--rank", type=click.IntRange(0), metavar="R", help="Torch's rank, if the job records several.")
+@click.option("--to-step", type=click.IntRange(1), metavar="N", help="Stop at that optimizer step, for a debugger.")
+@click.option("--wait", is_flag=True, help="Hold the rank before its first line until a debugger attaches.")
+@click.option("--base-port", type=PORT, metavar="P", help="Put the debug port at P+R. Default: a free port.")
+@click.option("-y", "--yes", is_flag=True, help="Run the recorded command without asking.")
+@click.option("--allow-pickle", is_flag=True, help="Load the program's own objects. That can run any code.")
+@env_file_option
+@from_option
+@remember_site
+@asynchronous
+async def replay(
+    words: tuple[str, ...],
+    rank: int | None,
+    to_step: int | None,
+    wait: bool,
+    base_port: int | None,
+    yes: bool,
+    allow_pickle: bool,
+) -> int:
+    """Rerun one recorded rank alone, in the current directory, and exit with its code."""
+    import signal
+
+    from ..api.env_file import read_env_file
+    from ..local.runner import Console, LocalJob, Outcome
+    from ..replay.planning import Wishes, plan_replay, unset_variables
+    from .printing import say, show_line_regardless
+
+    given = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    names, command = words[: len(words) - given], list(words[len(words) - given :])
+    if len(names) > 1:
+        raise click.UsageError("give one job's name, and any command after --")
+    env = [entry for path in chosen("env_file") or () for entry in read_env_file(path)]
+    async with _open_source(names[0] if names else None, rank) as source:
+        recording, header = source.recording, source.recording.header
+        if rank not in (None, header.rank):
+            raise UserError(f"that is a recording of rank {header.rank}, not of rank {rank}; change --rank")
+        check_base_port(base_port, header.rank + 1)
+        _check_step(to_step, recording)
+        job = plan_replay(
+            source.name, source.job, recording, Wishes(command, env, to_step, allow_pickle, source.is_own)
+        )
+        if not source.is_own and not command:
+            _confirm(job, yes)
+        say(f"replaying rank {header.rank} of {header.world_size} as {job.metadata.name}")
+        say("it repeats the program's side effects, such as writing checkpoints")
+        if unset := unset_variables(job, header):
+            say(f"the job also set {', '.join(unset)}, which a recording leaves out; if needed, give --env-file")
+        if recording.is_cut:
+            say(f"the recording is cut off in step {recording.last_step}: its rank ran on, or was killed")
+        console = Console(lambda _, line: show_line_regardless(header.rank, line), say)
+        local = LocalJob(job.waiting_everywhere() if wait else job, Path.cwd(), console, base_port, header.rank)
+        on_signals(
+            lambda n: local.interrupt(Outcome("Failed", "Interrupted", f"ended by {signal.Signals(n).name}", 128 + n))
+        )
+        async with local:
+            return (await local.wait()).code

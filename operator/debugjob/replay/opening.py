@@ -1,0 +1,56 @@
+"""Reads a recording's header and looks it over. It may be a stranger's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..errors import UserError
+from ..wire import recording
+from ..wire.recording import Header
+
+
+@dataclass(frozen=True)
+class Recording:
+    directory: Path
+    header: Header
+    last_step: int  # the one under way at its end
+    skipped: range  # steps that it no longer has
+    is_cut: bool  # its rank was killed or still runs, or the recording was stopped
+
+
+def look_over(directory: Path, origin: str) -> Recording:
+    paths = recording.segments(str(directory))
+    try:
+        if len({Path(path).name[:8] for path in paths}) > 1:
+            raise recording.Damaged("it has segments of two recordings")
+        entries = recording.entries(paths)
+        first = next(entries, None)
+        if first is None or first.head.get("format") != recording.FORMAT:
+            raise recording.Damaged("its beginning is missing")
+        if (version := first.head.get("version")) != recording.VERSION:
+            raise UserError(f"{origin} has format version {version}, not {recording.VERSION}; upgrade debugjob")
+        header = TypeAdapter(Header).validate_python(first.head.get("header"))
+        run, last, skipped = recording.last_run(paths), first, range(0)
+        kept_until = 0
+        for last in entries:
+            if last.path == paths[0] and last.head["kind"] == "call":
+                kept_until = last.head["step"]
+            elif run != paths and last.head["kind"] == "state" and not skipped:
+                skipped = range(kept_until + 1, last.head["number"] + 1)
+    except (recording.Damaged, ValidationError) as error:
+        cause = "its header is damaged" if isinstance(error, ValidationError) else error
+        raise UserError(f"the recording in {origin} cannot be read: {cause}; fetch or copy it again") from None
+    except OSError as error:
+        raise UserError(f"cannot read the recording in {origin}: {error.strerror}; check its permissions") from None
+    return Recording(directory, header, last.head["step"], skipped, last.head["kind"] != "end")
+
+
+def directory_in(path: Path, rank: int) -> Path:
+    """Of a copy of `debug.recordPath`, of one job's part of it, or of one rank's."""
+    for directory in (path / f"rank-{rank}", *sorted(path.glob(f"*/rank-{rank}")), path):
+        if directory.is_dir() and recording.segments(str(directory)):
+            if directory.parent.parent == path and len(list(path.glob(f"*/rank-{rank}"))) > 1:
+                raise UserError(f"{path} has the recordings of several jobs; give one job's directory in it")
+            return directory
+    raise UserError(f"{path} has no recording of rank {rank}; give a job's directory under debug.recordPath")

@@ -1,0 +1,158 @@
+"""A recording: a directory of segments, each a run of entries. docs/recordings.md has the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT, VERSION = "debugjob-recording", 1
+SEGMENT = re.compile(r"([0-9a-f]{8})-([0-9]{6})\.rec")
+DEFAULT_MIB = 1024
+DIVERGED_CODE = 3
+
+_SIZES = struct.Struct("<IQII")  # of the head and the data, then their checksums
+_CHECKSUM = struct.Struct("<I")  # of those, so that a damaged size is not taken for a cut
+PREFIX_BYTES = _SIZES.size + _CHECKSUM.size
+_MOST_HEAD_BYTES = 16 * 2**20
+
+_LAUNCHERS_VARIABLE = re.compile(
+    r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|DEBUGJOB_(ROLE|CLIENT_COUNT|CLIENT_INDEX)|PYTHONHASHSEED"
+    r"|(OMP|MKL)_NUM_THREADS|TORCHELASTIC_(RUN_ID|RESTART_COUNT|MAX_RESTARTS)|(ACCELERATE|FSDP|PL)_[A-Z_]+"
+)
+_SECRET = re.compile(r"SECRET|TOKEN|PASS|PWD|KEY|CRED|AUTH|PRIVATE|COOKIE|SESSION|SIGN|SALT|USER|(^|_)(PIN|PW)(_|$)")
+_PICKS_CODE = re.compile(r"(PYTHON|LD_|DYLD_|_DEBUGJOB|BASH_).*|.*(PATH|HOME|PLUGINS?)|ENV")
+_SETTING = re.compile(r"-?[0-9.]{1,10}(e-?[0-9]{1,3})?|[A-Za-z][a-z_-]{0,11}[0-9]{0,2}")
+
+
+class Damaged(ValueError):
+    pass
+
+
+def is_from_a_launcher(name: str, value: str) -> bool:
+    is_plain = re.fullmatch(r"[\w.,-]{0,64}", value)
+    return bool(_LAUNCHERS_VARIABLE.fullmatch(name) and is_plain and not _SECRET.search(name))
+
+
+def is_a_setting(name: str, value: str) -> bool:
+    """A number or one short word, under a name that suggests no secret and picks no code to load."""
+    is_innocent = not _SECRET.search(name.upper()) and not _PICKS_CODE.fullmatch(name)
+    return is_innocent and name.isidentifier() and bool(_SETTING.fullmatch(value))
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What decides the last bits of a result."""
+
+    torch: str
+    processor: str
+    threads: int
+
+    def __str__(self) -> str:
+        return f"torch {self.torch} on {self.processor} with {self.threads} thread{'s' * (self.threads != 1)}"
+
+
+@dataclass(frozen=True)
+class Header:
+    rank: int
+    world_size: int
+    host: str
+    python: str
+    arguments: list[str]  # Python's
+    directory: str
+    files: str  # where the job's own files were
+    entropy: str  # from which every generator that the program did not seed is seeded
+    machine: Machine
+    environment: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)  # the names of the job's other variables
+    child: str = ""  # under multiprocessing: the process's target, and which child it was
+
+
+@dataclass(frozen=True)
+class Entry:
+    head: dict[str, Any]
+    path: str
+    offset: int  # of its data
+    size: int
+    checksum: int
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.head["kind"], self.head["stream"], self.head["number"]
+
+    def data(self) -> bytearray:
+        data = bytearray(self.size)
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            file.readinto(data)
+        if zlib.crc32(data) != self.checksum:
+            raise _damaged(self.path, self.offset)
+        return data
+
+
+def _damaged(path: str, offset: int) -> Damaged:
+    return Damaged(f"{os.path.basename(path)} is damaged at byte {offset}")
+
+
+def segment_name(recording: str, index: int) -> str:
+    return f"{recording}-{index:06}.rec"
+
+
+def index_of(path: str) -> int:
+    return int(path[-10:-4])
+
+
+def segments(directory: str) -> list[str]:
+    return [os.path.join(directory, name) for name in sorted(os.listdir(directory)) if SEGMENT.fullmatch(name)]
+
+
+def last_run(paths: Sequence[str]) -> list[str]:
+    """The segments after the last gap."""
+    starts = [at for at in range(1, len(paths)) if index_of(paths[at]) != index_of(paths[at - 1]) + 1]
+    return list(paths[starts[-1] if starts else 0 :])
+
+
+def prefix(head: bytes, blobs: Sequence[Any]) -> bytes:
+    checksum = 0
+    for blob in blobs:
+        checksum = zlib.crc32(blob, checksum)
+    sizes = _SIZES.pack(len(head), sum(map(len, blobs)), zlib.crc32(head), checksum)
+    return sizes + _CHECKSUM.pack(zlib.crc32(sizes))
+
+
+def entries(paths: Sequence[str], may_be_cut: bool = True) -> Iterator[Entry]:
+    """Only the last segment may end in half an entry, as it does when its rank is killed."""
+    for path in paths:
+        # By pread, since a replay's forks share the file's offset.
+        with open(path, "rb", buffering=0) as file:
+            offset, length = 0, os.fstat(file.fileno()).st_size
+            while (entry := _entry_at(file.fileno(), path, offset)) and entry.offset + entry.size <= length:
+                yield entry
+                offset = entry.offset + entry.size
+        if offset < length and not (may_be_cut and path == paths[-1]):
+            raise Damaged(f"{os.path.basename(path)} is cut short at byte {offset}")
+
+
+def _entry_at(descriptor: int, path: str, offset: int) -> Entry | None:
+    start = os.pread(descriptor, PREFIX_BYTES, offset)
+    if len(start) < PREFIX_BYTES:
+        return None
+    head_size, size, head_checksum, checksum = _SIZES.unpack_from(start)
+    if _CHECKSUM.pack(zlib.crc32(start[: _SIZES.size])) != start[_SIZES.size :] or head_size > _MOST_HEAD_BYTES:
+        raise _damaged(path, offset)
+    text = os.pread(descriptor, head_size, offset + PREFIX_BYTES)
+    if len(text) < head_size:
+        return None
+    try:
+        head = json.loads(text)
+        types = [type(head[name]) for name in ("kind", "stream", "number", "step", "calls")]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise _damaged(path, offset) from None
+    if zlib.crc32(text) != head_checksum or types != [str, str, int, int, int]:
+        raise _damaged(path, offset)
+    return Entry(head, path, offset + PREFIX_BYTES + head_size, size, checksum)

@@ -1,0 +1,33 @@
+"""A job whose whole recording would not fit."""
+
+import re
+
+import pytest
+
+from .runs import EXACT, record, replay
+
+
+@pytest.fixture(scope="module")
+def late_crash(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("late")
+    options = {"debug": {"recordMiB": 1, "recordPath": "kept"}, "environment": {"CRASH_AT": 187}, "name": "late"}
+    return directory, record(directory, "unseeded", (1000, 0), code=1, **options)
+
+
+def test_the_last_steps_are_kept_with_the_state_that_they_start_from(late_crash):
+    directory, recorded = late_crash
+    output = replay(directory, "--local", "late", code=1)
+    assert re.search("ValueError: a loss of .*", recorded)[0] in output
+    assert 100 < int(re.search(r"jumps from step 2 to step (\d+)", output)[1]) < 180
+    assert "other variables are not" in output
+    assert EXACT in output
+
+
+def test_it_stays_within_its_limit(late_crash):
+    sizes = [path.stat().st_size for path in late_crash[0].glob("kept/late/rank-1/*.rec")]
+    assert sizes
+    assert sum(sizes) <= 2**20
+
+
+def test_a_step_that_was_dropped_is_refused(late_crash):
+    assert "no longer has steps 3 to" in replay(late_crash[0], "--local", "late", "--to-step", 50, code=1)
