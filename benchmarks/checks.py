@@ -31,11 +31,11 @@ VARIANTS = {
 }
 WORKLOADS = ("transformer", "mlp", "client")
 # Whether glibc gives each step's memory back differs from process to process, by a tenth of the time.
-STEADY_HEAP = [{"name": f"MALLOC_{name}_THRESHOLD_", "value": str(2**25)} for name in ("MMAP", "TRIM")]
+STEADY_HEAP = {f"MALLOC_{name}_THRESHOLD_": str(2**25) for name in ("MMAP", "TRIM")}
 PROCESSES, ROUNDS = 3, 32
 
 
-def _start(stack, root, workload, variant):
+def _start(stack, root, workload, variant, debug):
     """Returns the job, and the socket on which it will call."""
     directory = Path(tempfile.mkdtemp(dir=root))
     server = stack.enter_context(socket.create_server(str(directory / "driver"), family=socket.AF_UNIX))
@@ -46,39 +46,38 @@ def _start(stack, root, workload, variant):
         command = ["traincheck-collect", "--pyscript", "main.py", "--shscript", "run.sh", "--models-to-track", "model"]
         command += ["--model-tracker-style", "sampler"]  # its default crashes on torch 2.13
     name, program = f"job-{zlib.crc32(variant.encode())}", (PROGRAMS / "steps.py").read_text()
-    file = write_job(
-        directory, program, name=name, command=command, debug=VARIANTS.get(variant, VARIANTS["plain"]), env=STEADY_HEAP
-    )
+    env = [{"name": name, "value": value} for name, value in STEADY_HEAP.items()]
+    file = write_job(directory, program, name=name, command=command, debug=debug, env=env)
     return stack.enter_context(LocalRun(file, name=name)), server
 
 
 def _totals(root, workload, variants, rounds):
     """Of one process for each variant. All bursts count, since a reading comes only in some."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as stack:
-        started = {variant: _start(stack, root, workload, variant) for variant in variants}
+        started = {variant: _start(stack, root, workload, variant, debug) for variant, debug in variants.items()}
         links = {variant: stack.enter_context(server.accept()[0]) for variant, (_, server) in started.items()}
         totals = dict.fromkeys(variants, 0.0)
         for _ in range(rounds):
-            for variant in random.sample(variants, len(variants)):
+            for variant in random.sample(list(variants), len(variants)):
                 totals[variant] += burst(links[variant], workload) / rounds
         if "checks: Report" in started:
             assert not started["checks: Report"][0].why()["gaps"], "a probe turned itself off"
         return totals
 
 
-def cost(root, variants=tuple(VARIANTS), processes=PROCESSES, rounds=ROUNDS):
-    runs = {name: [_totals(root, name, variants, rounds) for _ in range(processes)] for name in WORKLOADS}
+def cost(root, variants=VARIANTS, processes=PROCESSES, rounds=ROUNDS, workloads=WORKLOADS):
+    runs = {name: [_totals(root, name, variants, rounds) for _ in range(processes)] for name in workloads}
     rows = [
-        [variant, *(f"{statistics.median(t[variant] / t['plain'] for t in runs[w]):.3f}" for w in WORKLOADS)]
-        for variant in variants[1:]
+        [variant, *(f"{statistics.median(t[variant] / t['plain'] for t in runs[w]):.3f}" for w in workloads)]
+        for variant in list(variants)[1:]
     ]
-    plain = [f"{1000 * statistics.median(totals['plain'] for totals in runs[w]):.1f}" for w in WORKLOADS]
-    table(["CPU time against plain", *WORKLOADS], [*rows, ["plain, ms a step", *plain]])
+    plain = [f"{1000 * statistics.median(totals['plain'] for totals in runs[w]):.1f}" for w in workloads]
+    table(["CPU time against plain", *workloads], [*rows, ["plain, ms a step", *plain]])
 
 
 def traincheck(root):
     """It needs traincheck-collect, and the `python` that has it, first on PATH."""
-    cost(root, ("plain", "TrainCheck"), processes=1, rounds=2)
+    cost(root, dict.fromkeys(("plain", "TrainCheck"), VARIANTS["plain"]), processes=1, rounds=2)
 
 
 def history(root, steps=10**6):
