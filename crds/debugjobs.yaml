@@ -72,7 +72,7 @@ spec:
                 maxItems: 1024
                 minItems: 1
                 type: array
-                description: The program and its first arguments, as in a container. Required, for the job or for each role.
+                description: The program and its first arguments, as in a container. Without it, the image's ENTRYPOINT runs.
               args:
                 items:
                   type: string
@@ -245,7 +245,7 @@ spec:
                         description: Volumes of the pod.
                       hostNetwork:
                         type: boolean
-                        description: Refused while debugging is on, since the debug port would be on the node's loopback.
+                        description: Each pod's debug port is then debug.port plus its number, and needs a token.
                     type: object
                     description: Any part of a pod's spec. It is checked when the pods are created.
                     x-kubernetes-preserve-unknown-fields: true
@@ -264,8 +264,8 @@ spec:
                     maxItems: 1024
                     minItems: 1
                     type: array
-                    description: The program and its first arguments, as in a container. Required, for the job or for each
-                      role.
+                    description: The program and its first arguments, as in a container. Without it, the image's ENTRYPOINT
+                      runs.
                   args:
                     items:
                       type: string
@@ -438,7 +438,7 @@ spec:
                             description: Volumes of the pod.
                           hostNetwork:
                             type: boolean
-                            description: Refused while debugging is on, since the debug port would be on the node's loopback.
+                            description: Each pod's debug port is then debug.port plus its number, and needs a token.
                         type: object
                         description: Any part of a pod's spec. It is checked when the pods are created.
                         x-kubernetes-preserve-unknown-fields: true
@@ -461,8 +461,8 @@ spec:
                     maxItems: 1024
                     minItems: 1
                     type: array
-                    description: The program and its first arguments, as in a container. Required, for the job or for each
-                      role.
+                    description: The program and its first arguments, as in a container. Without it, the image's ENTRYPOINT
+                      runs.
                   args:
                     items:
                       type: string
@@ -635,7 +635,7 @@ spec:
                             description: Volumes of the pod.
                           hostNetwork:
                             type: boolean
-                            description: Refused while debugging is on, since the debug port would be on the node's loopback.
+                            description: Each pod's debug port is then debug.port plus its number, and needs a token.
                         type: object
                         description: Any part of a pod's spec. It is checked when the pods are created.
                         x-kubernetes-preserve-unknown-fields: true
@@ -679,6 +679,12 @@ spec:
                 minimum: 1
                 type: integer
                 description: Fails the job this long after it started or last resumed.
+              backoffLimit:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: How many new attempts may follow lost pods before the job fails; by default any number. A rank
+                  that fails of its own accord is never retried.
               ttlSecondsAfterFinished:
                 maximum: 2147483647
                 minimum: 0
@@ -802,8 +808,9 @@ spec:
               rule: has(self.image) || (has(self.federator.image) && (self.clients.replicas == 0 || has(self.clients.image)))
             - message: 'sync needs the sidecar: remove it, or set debug.enabled: true'
               rule: '!has(self.sync) || self.debug.enabled'
-            - message: 'command is required: set spec.command, or both spec.federator.command and spec.clients.command'
-              rule: has(self.command) || (has(self.federator.command) && (self.clients.replicas == 0 || has(self.clients.command)))
+            - message: 'command is required, unless an image''s ENTRYPOINT is to run: set spec.command or spec.image'
+              rule: has(self.command) || has(self.image) || ((has(self.federator.command) || has(self.federator.image)) &&
+                (self.clients.replicas == 0 || has(self.clients.command) || has(self.clients.image)))
             - message: 'debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas'
               rule: '!has(self.debug.waitFor) || self.debug.waitFor.all(rank, rank <= self.clients.replicas)'
             - message: 'debug.record names a rank that does not exist: there are (clients.replicas + 1) * processesPerPod,
@@ -814,12 +821,6 @@ spec:
             - message: debug.port, masterPort and the state port 25679 must all differ
               rule: '!self.debug.enabled || (self.debug.port != self.masterPort && self.debug.port != 25679 && self.masterPort
                 != 25679)'
-            - message: 'podTemplate.spec.hostNetwork would share the debug port with the node: remove it or set debug.enabled:
-                false'
-              rule: '!self.debug.enabled || !((has(self.podTemplate) && has(self.podTemplate.spec) && has(self.podTemplate.spec.hostNetwork)
-                && self.podTemplate.spec.hostNetwork) || (has(self.federator.podTemplate) && has(self.federator.podTemplate.spec)
-                && has(self.federator.podTemplate.spec.hostNetwork) && self.federator.podTemplate.spec.hostNetwork) || (has(self.clients.podTemplate)
-                && has(self.clients.podTemplate.spec) && has(self.clients.podTemplate.spec.hostNetwork) && self.clients.podTemplate.spec.hostNetwork))'
             description: What the ranks run, and how they are debugged.
           status:
             properties:
@@ -880,6 +881,16 @@ spec:
                 default: 0
                 description: Counts from 1. A lost pod, a changed spec or a resume starts the next.
                 type: integer
+              lostAttempts:
+                type: integer
+                description: How many attempts have lost a pod since the spec last changed. backoffLimit bounds it.
+              backoffSeconds:
+                type: integer
+                description: How long the next attempt would wait after a loss.
+              notBefore:
+                format: date-time
+                type: string
+                description: When the pods of an attempt that follows a loss may be created.
               specHash:
                 type: string
                 description: Identifies the spec that this attempt runs.

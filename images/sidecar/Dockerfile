@@ -5,8 +5,9 @@ COPY pyproject.toml /tmp/
 RUN pip install --no-cache-dir --no-compile --target /tmp/site "$(grep -o 'debugpy==[0-9.]*' /tmp/pyproject.toml)" \
     && mkdir /tools && mv /tmp/site/debugpy /tools/ \
     && find /tools -type f \( -name '*.c' -o -name '*.cpp' -o -name '*.pyx' -o -name '*.pxd' \) -delete
-COPY images/sidecar/launch.c images/sidecar/fill.c /tmp/
-RUN for tool in launch fill; do gcc -static -Os -s -Wall -Wextra -Werror -o /tools/$tool /tmp/$tool.c || exit; done
+COPY images/sidecar/launch.c images/sidecar/fill.c images/sidecar/preload.c /tmp/
+RUN for tool in launch fill; do gcc -static -Os -s -Wall -Wextra -Werror -o /tools/$tool /tmp/$tool.c || exit; done \
+    && gcc -shared -fPIC -nostdlib -fno-stack-protector -Os -s -Wall -Wextra -Werror -o /tools/preload.so /tmp/preload.c
 COPY operator/debugjob /tools/debugjob
 # Bytecode that stays valid when copied. Other Python versions add theirs in the pod, under any UID.
 RUN python -m compileall -q --invalidation-mode unchecked-hash -s /tools -p /.debugjob/tools /tools \
@@ -14,9 +15,10 @@ RUN python -m compileall -q --invalidation-mode unchecked-hash -s /tools -p /.de
 
 FROM python:3.11-slim
 COPY --from=build /tools /opt/debugjob/tools
-COPY images/sidecar/install /opt/debugjob/
+COPY images/sidecar/install images/sidecar/await-sidecar /opt/debugjob/
 # The official image ships the standard library without bytecode, and our root is read-only.
-RUN chmod a+rx /opt/debugjob /opt/debugjob/install && PYTHONPATH=/opt/debugjob/tools python -c "import debugjob.sidecar.__main__"
+RUN chmod a+rx /opt/debugjob /opt/debugjob/install /opt/debugjob/await-sidecar \
+    && PYTHONPATH=/opt/debugjob/tools python -c "import debugjob.sidecar.__main__"
 ENV PYTHONPATH=/opt/debugjob/tools
 USER 65532:65532
 ENTRYPOINT ["python", "-S", "-m", "debugjob.sidecar"]

@@ -16,7 +16,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -28,6 +30,7 @@
 #define MASTER_WAIT_SECONDS 60
 #define AGENT_WAIT_SECONDS 30
 #define START_WAIT_SECONDS 300
+#define PRELOAD "/.debugjob/tools/preload.so"
 
 static const struct timespec TICK = {0, 20 * 1000 * 1000};
 static const struct timespec SLOW_TICK = {1, 0};
@@ -155,6 +158,25 @@ static int open_bell(void) {
     return bell;
 }
 
+/* So that a rank that is paused or holding can use its grace period; see debugjob/sidecar/processes.py. */
+static void tell_of_termination(void) {
+    static const char message[] = "{\"type\": \"terminating\"}\n";
+    struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = RUN "agent.sock"};
+    int sidecar = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (connect(sidecar, (struct sockaddr *)&address, sizeof address) == 0)
+        send(sidecar, message, sizeof message - 1, MSG_NOSIGNAL);
+    close(sidecar);
+}
+
+/* preload.c has done its work. What the job itself preloads stays. */
+static void forget_preload(void) {
+    const char *all = getenv("LD_PRELOAD");
+    if (!all || strncmp(all, PRELOAD, strlen(PRELOAD)) != 0) return;
+    const char *rest = all + strlen(PRELOAD);
+    if (*rest) setenv("LD_PRELOAD", rest + 1, 1);
+    else unsetenv("LD_PRELOAD");
+}
+
 static pid_t start(char **command, const sigset_t *mask) {
     unlink(RUN "start");
     unlink(RUN "restarting");
@@ -174,6 +196,7 @@ int main(int count, char **arguments) {
         fprintf(stderr, "usage: launch COMMAND [ARGUMENT...]\n");
         return 2;
     }
+    forget_preload();
     sigset_t all, original;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &original);
@@ -182,7 +205,8 @@ int main(int count, char **arguments) {
 
     pid_t child = 0; /* 0 while the command is halted */
     time_t check_at = 0, start_at = 0;
-    if (getenv("_DEBUGJOB_AWAIT_SOURCE") && !exists(RUN "start")) {
+    int is_unsupplied = getenv("_DEBUGJOB_AWAIT_SOURCE") != NULL;
+    if (is_unsupplied && !exists(RUN "start")) {
         fprintf(stderr, "debugjob: waiting up to %d s for source from debugjob up or restart\n", START_WAIT_SECONDS);
         start_at = time(NULL) + START_WAIT_SECONDS;
     }
@@ -199,7 +223,11 @@ int main(int count, char **arguments) {
             unlink(RUN "list");
         }
         if (!child && (exists(RUN "start") || time(NULL) >= start_at)) {
-            if (start_at && !exists(RUN "start")) fprintf(stderr, "debugjob: no source came; running what is there\n");
+            if (!exists(RUN "start") && (is_unsupplied || exists(RUN "awaiting-source"))) {
+                fprintf(stderr, "debugjob: no source came, and the code here may be old; run debugjob restart\n");
+                return finish(W_EXITCODE(125, 0));
+            }
+            is_unsupplied = 0;
             child = start(arguments + 1, &original);
             check_at = time(NULL) + AGENT_WAIT_SECONDS;
         }
@@ -213,6 +241,7 @@ int main(int count, char **arguments) {
         for (char rung[64]; received == SIGIO && read(bell, rung, sizeof rung) > 0;) {}
         if (!child && (received == SIGTERM || received == SIGINT)) return 128 + received;
         if (child && received > 0 && received != SIGCHLD && received != SIGIO) kill(child, received);
+        if (child && received == SIGTERM) tell_of_termination();
         int status;
         for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
             if (ended != child) continue;

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from debugjob.errors import UserError
@@ -23,7 +23,8 @@ def imported(*arguments, **options):
 
 def test_a_pytorchjob_keeps_volumes_tolerations_secrets_and_each_roles_resources():
     job, notes = imported(SAMPLES / "pytorchjob.yaml")
-    assert job["metadata"] == {"name": "resnet-v2", "namespace": "team"}
+    queue = {"scheduling.volcano.sh/queue-name": "fast"}
+    assert job["metadata"] == {"name": "resnet-v2", "namespace": "team", "annotations": queue}
     assert job["spec"] == {
         "image": "resnet:2",
         "command": ["python", "train.py"],
@@ -40,7 +41,7 @@ def test_a_pytorchjob_keeps_volumes_tolerations_secrets_and_each_roles_resources
         "federator": {"resources": {"limits": {"cpu": "0.5"}}},
         "clients": {"replicas": 3, "resources": {"limits": {"nvidia.com/gpu": 1}}},
     }
-    assert "left out spec.runPolicy.schedulingPolicy" in notes
+    assert "set schedulerName: volcano" in notes
     assert "left out spec.pytorchReplicaSpecs.Master.restartPolicy" in notes
 
 
@@ -61,7 +62,8 @@ def test_a_jobset_gets_our_master_and_ranks():
     assert job["spec"]["command"] == ["torchrun", "--nproc_per_node=2", "--master_addr=$(MASTER_ADDR)", "train.py"]
     assert job["spec"]["env"] == [{"name": name, "value": "$(NODE_RANK)"} for name in ("JOB_COMPLETION_INDEX", "INDEX")]
     assert (job["spec"]["processesPerPod"], job["spec"]["clients"]) == (2, {"replicas": 3})
-    assert "left out spec.failurePolicy" in notes
+    assert job["spec"]["backoffLimit"] == 3
+    assert "backoffLimit counts only lost pods" in notes
 
 
 def test_an_indexed_job_from_kubectl_loses_what_its_controller_added():
@@ -78,7 +80,8 @@ def test_an_indexed_job_from_kubectl_loses_what_its_controller_added():
     for text in (yaml.safe_dump(listed), json.dumps(listed)):
         job, notes = imported("-", input=text)
         assert job["spec"]["podTemplate"] == {"metadata": {"labels": {"app": "mine"}}}
-        assert (job["spec"]["command"], job["spec"]["clients"]) == (["python", "t.py"], {"replicas": 2})
+        assert (job["spec"]["args"], job["spec"]["clients"]) == (["python", "t.py"], {"replicas": 2})
+        assert "command" not in job["spec"]
         assert "left out" not in notes
 
 
@@ -119,8 +122,9 @@ JUNK = st.sampled_from(
 )
 
 
+@settings(max_examples=600)
 @given(
-    st.sampled_from(["pytorchjob", "trainjob", "jobset"]),
+    st.sampled_from(["pytorchjob", "trainjob", "jobset", "volcano", "mpijob"]),
     st.lists(st.tuples(st.integers(0, 999), JUNK), min_size=1, max_size=2),
 )
 def test_any_value_anywhere_is_imported_or_refused(tmp_path_factory, sample, changes):

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.cluster
 def test_a_short_chaos_run_breaks_no_invariant(namespace):
     chaos = Chaos(namespace, seed=1)
     chaos.run(20)
-    assert (len(chaos.counts), chaos.counts.total()) == (13, 20)
+    assert (len(chaos.counts), chaos.counts.total()) == (16, 20)
     assert chaos.looks > 20
 
 

@@ -12,8 +12,11 @@ def _job(name="job", without=(), **spec):
 BAD_JOBS = {
     "misspelt key": (_job(comand=["x"]), "comand"),
     "misspelt inner key": (_job(debug={"waitfor": [0]}), "debug.waitfor"),
-    "no command": (_job(without=["command"]), "command is required"),
-    "no command for clients": (_job(without=["command"], ranks=2, federator={"command": ["x"]}), "command is required"),
+    "nothing to run": (_job(without=["command", "image"]), "command is required"),
+    "nothing for clients to run": (
+        _job(without=["command", "image"], ranks=2, federator={"image": "x"}),
+        "command is required",
+    ),
     "no image": (_job(without=["image"]), "image is required"),
     "empty command": (_job(command=[]), "spec.command"),
     "command as text": (_job(command="python x.py"), "spec.command"),
@@ -28,7 +31,8 @@ BAD_JOBS = {
     "file and directory": (_job(files={"a": "", "a/b": ""}), "spec.files"),
     "files too large": (_job(files={"a": "x" * 110_000, "b": "x" * 110_000}), "200 KiB"),
     "same port twice": (_job(masterPort=5678), "masterPort"),
-    "host network": (_job(podTemplate={"spec": {"hostNetwork": True}}), "hostNetwork"),
+    "negative backoffLimit": (_job(backoffLimit=-1), "spec.backoffLimit"),
+    "recorded rank that does not exist": (_job(debug={"record": [1]}), "debug.record"),
     "unknown policy": (_job(successPolicy="Any"), "spec.successPolicy"),
     "number as a value": (_job(env=[{"name": "A", "value": 1}]), "spec.env[0].value"),
     "value and valueFrom": (_job(env=[{"name": "A", "value": "", "valueFrom": {}}]), "valueFrom"),

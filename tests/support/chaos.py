@@ -3,13 +3,22 @@
 import collections
 import json
 import random
+import sys
 import threading
 import time
 
-from .cluster import SYSTEM, TESTCLUSTER, cluster_job, shell
+from .cluster import PLAIN_IMAGE, SYSTEM, TESTCLUSTER, cluster_job, shell
 from .commands import wait_until
 
 PROGRAM = "import sys, time\ntime.sleep(float(sys.argv[1]))\n"
+FLOOD = """
+import contextlib, resource, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+callers = []
+for _ in range(int(sys.argv[2])):
+    with contextlib.suppress(OSError):
+        callers.append(socket.create_connection((sys.argv[1], 25679), 5))
+"""
 VICTIMS = ("one", "two")
 THROTTLE = """
 apiVersion: flowcontrol.apiserver.k8s.io/v1
@@ -105,6 +114,29 @@ class Chaos:
         name = self.chance.choice([*VICTIMS, *VICTIMS, "done"])
         self._try("delete", "pod", f"{name}-rank-{self.chance.randrange(2)}", "--wait=false")
 
+    def evict_a_pod(self):
+        name = f"{self.chance.choice(VICTIMS)}-rank-{self.chance.randrange(2)}"
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{self.space.name}/pods/{name}/eviction"
+        self._try("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
+
+    def lose_pods_past_the_limit(self):
+        """The job then fails, with its second container stopped, and is made anew."""
+        name, board = self.chance.choice(VICTIMS), {"name": "board", "image": PLAIN_IMAGE, "command": ["sleep", "9999"]}
+        pod = {"spec": {"terminationGracePeriodSeconds": 1, "containers": [board]}}
+        self._try("delete", "debugjob", name, "--wait=false")
+        self.space.apply(self._job(name, backoffLimit=0, podTemplate=pod))
+        self.space.await_status(name, running=2)
+        self._try("delete", "pod", f"{name}-rank-0", "--wait=false")
+        self.space.await_status(name, reason="BackoffLimitExceeded")
+        wait_until(lambda: self.space.get("pod", f"{name}-rank-1")["status"]["phase"] == "Failed", "its pod to end")
+        self._try("delete", "debugjob", name, "--wait=false")
+        self.space.apply(self._job(name))
+
+    def flood_a_state_port(self):
+        address = self.space.get("pod", "steady-rank-0")["status"]["podIP"]
+        shell(TESTCLUSTER, "exec", sys.executable, "-c", FLOOD, address, 3000)
+
     def delete_a_service(self):
         self._try("delete", "service", f"{self.chance.choice([*VICTIMS, 'steady'])}-rank-{self.chance.randrange(2)}")
 
@@ -156,9 +188,14 @@ class Chaos:
             self.edit_a_job,
             self.kill_a_sidecar,
         ]
-        common += [self.suspend_or_resume, self.recreate_a_job]
-        rare = [self.kill_the_operator, self.throttle, self.cause_conflicts]
-        slow = [self.restart_the_api_server, self.expire_the_watches, self.restart_the_kubelet]
+        common += [self.suspend_or_resume, self.recreate_a_job, self.evict_a_pod]
+        rare = [self.kill_the_operator, self.throttle, self.cause_conflicts, self.flood_a_state_port]
+        slow = [
+            self.restart_the_api_server,
+            self.expire_the_watches,
+            self.restart_the_kubelet,
+            self.lose_pods_past_the_limit,
+        ]
         faults = [*slow, *rare, *common]  # each at least once
         faults += self.chance.choices([*slow, *rare * 4, *common * 9], k=count - len(faults))
         self.chance.shuffle(faults)
@@ -169,7 +206,7 @@ class Chaos:
                 fault()
                 self.counts[fault.__name__.replace("_", " ")] += 1
                 time.sleep(self.chance.choice([0, 0.1, 0.5, 2]))  # so that faults fall in every phase
-            wait_until(lambda: not self._untruths(), lambda: f"a true status: {self._untruths()}", 240)
+            wait_until(lambda: not self._untruths(), lambda: f"a true status: {self._untruths()}", 400)
         finally:
             self._is_over.set()
             watcher.join()

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PATIENCE = float(os.environ.get("DEBUGJOB_TEST_PATIENCE", 90))
 DEBUGJOB = [sys.executable, "-m", "debugjob"]
+ON_WINDOWS = [sys.executable, "-P", str(ROOT / "tests/support/windows.py")]  # simulated
 
 
 def wait_until(condition, what="a condition", seconds=PATIENCE):
@@ -47,8 +48,8 @@ def line_of(path, marker):
     return number
 
 
-def debugjob(*arguments, code=0, **options):
-    result = subprocess.run([*DEBUGJOB, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
+def debugjob(*arguments, code=0, program=DEBUGJOB, **options):
+    result = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
     assert result.returncode == code, result.stdout + result.stderr
     assert not re.search(r"^Traceback", result.stderr, re.MULTILINE), result.stderr
     return result

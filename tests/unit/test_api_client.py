@@ -42,6 +42,8 @@ def test_the_proxy_variables_count_and_a_netrc_does_not(tmp_path, monkeypatch, i
     port, unused = free_port(), free_port()
     (tmp_path / "netrc").write_text("default login someone password other\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    for name in ("HTTP_PROXY", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port if is_proxied else unused}")
     monkeypatch.setenv("no_proxy", "" if is_proxied else "127.0.0.1")
 
@@ -103,7 +105,7 @@ def test_a_watch_resumes_where_it_ended_and_rechecks_every_job_once_it_has_expir
 )
 def test_a_client_stays_on_its_cluster_whatever_kubectl_is_turned_to(tmp_path, monkeypatch, change, token):
     port, file = free_port(), tmp_path / "kubeconfig"
-    monkeypatch.setattr("debugjob.kube.client._RELOAD_CREDENTIALS_SECONDS", -1)
+    monkeypatch.setattr("debugjob.kube.access.RELOAD_SECONDS", -1)
 
     async def echo(request):
         return web.json_response({"login": request.headers["Authorization"]})

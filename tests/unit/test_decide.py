@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -12,7 +13,7 @@ from debugjob.api.load import parse_job
 from debugjob.api.status import JobStatus
 from debugjob.controller.actions import Create, CreatePods, Delete, Stop, TellMasterIp
 from debugjob.controller.decide import decide
-from debugjob.controller.observed import Child, Observed, Pod, essence_of, plural_of
+from debugjob.controller.observed import Child, Observed, Pod, essence_of, plural_of, read_pod
 from debugjob.wire.exits import read_exit
 from tests.support.jobs import job_document
 
@@ -48,9 +49,14 @@ class ModelCluster(RuleBasedStateMachine):
     def recreate_the_job(self):
         self.uid, self.status = next(self.uids), JobStatus()
 
-    @rule(ranks=st.integers(1, 3), suspend=st.booleans(), policy=st.sampled_from(["AllRanks", "Federator"]))
-    def edit(self, ranks, suspend, policy):
-        self.spec = {"ranks": ranks, "suspend": suspend, "successPolicy": policy}
+    @rule(
+        ranks=st.integers(1, 3),
+        suspend=st.booleans(),
+        policy=st.sampled_from(["AllRanks", "Federator"]),
+        limit=st.none() | st.integers(0, 2),
+    )
+    def edit(self, ranks, suspend, policy, limit=None):
+        self.spec = {"ranks": ranks, "suspend": suspend, "successPolicy": policy, "backoffLimit": limit}
 
     @rule(pick=PICKS)
     def start_a_pod(self, pick):
@@ -60,7 +66,7 @@ class ModelCluster(RuleBasedStateMachine):
     def end_a_pod(self, pick, code):
         if self.pods:
             rank = list(self.pods.values())[pick % len(self.pods)].rank
-            self.change(pick, running=False, exit=read_exit(rank, code, self.now.timestamp(), ""))
+            self.change(pick, running=False, lingers=pick > 5, exit=read_exit(rank, code, self.now.timestamp(), ""))
 
     @rule(pick=PICKS)
     def delete_a_pod(self, pick):
@@ -90,6 +96,8 @@ class ModelCluster(RuleBasedStateMachine):
         if self.status.finished:
             assert (decision.status.phase, decision.status.attempt) == (self.status.phase, self.status.attempt)
             assert not any(isinstance(action, CreatePods) for action in decision.actions), "a finished job reran"
+        if (decision.status.lost_attempts or 0) > (self.status.lost_attempts or 0):
+            assert self.job.spec.backoff_limit is None or decision.status.lost_attempts <= self.job.spec.backoff_limit
         self.status = decision.status
         steps = [
             step
@@ -129,12 +137,13 @@ class ModelCluster(RuleBasedStateMachine):
     def teardown(self):
         """Left alone, even by the garbage collector, it comes to rest with a status that is true."""
         for _ in range(6):
+            self.now += timedelta(minutes=5)  # past any back-off
             self.finish_deleting()
             self.reconcile()
         rested = self.status
         assert (self.reconcile(), self.status) == ([], rested)
         if rested.finished:
-            assert all(pod.exit or pod.stopping for pod in self.ours())
+            assert all((pod.exit and not pod.lingers) or pod.stopping for pod in self.ours())
             needed = rested.ranks if rested.message.startswith("every") else rested.ranks[:1]
             assert rested.phase == "Failed" or all(rank.exit_code == 0 for rank in needed)
         elif self.job.spec.suspend:
@@ -183,3 +192,65 @@ def test_a_job_waits_for_every_pod_of_a_deleted_namesake_and_removes_them_itself
         ("services", "job-rank-1"),
         ("pods", "job-rank-1"),
     }
+
+
+def lose_a_pod(cluster):
+    """Returns how many seconds pass until the next attempt's pods are made."""
+    cluster.delete_a_pod(0)
+    lost_at = cluster.now
+    cluster.reconcile()
+    cluster.pods.clear()
+    while not cluster.status.finished and not any(isinstance(step, CreatePods) for step in cluster.reconcile()):
+        cluster.now += timedelta(seconds=1)
+    cluster.reconcile()
+    return (cluster.now - lost_at).seconds
+
+
+def test_lost_pods_are_replaced_ever_later_until_a_long_calm():
+    cluster = ModelCluster()
+    cluster.reconcile()
+    assert [lose_a_pod(cluster) for _ in range(9)] == [0, 5, 10, 20, 40, 80, 160, 300, 300]
+    cluster.now += timedelta(minutes=11)
+    assert (lose_a_pod(cluster), cluster.status.attempt) == (0, 11)
+
+
+def test_the_limit_ends_the_job_and_can_be_changed_without_a_restart():
+    cluster = ModelCluster()
+    cluster.reconcile()
+    lose_a_pod(cluster)
+    cluster.spec["backoffLimit"] = 2
+    lose_a_pod(cluster)
+    assert (cluster.status.phase, cluster.status.attempt) == ("Pending", 3)
+    lose_a_pod(cluster)
+    assert (cluster.status.phase, cluster.status.reason, cluster.status.attempt) == (
+        "Failed",
+        "BackoffLimitExceeded",
+        3,
+    )
+
+
+@pytest.mark.parametrize(
+    ("reason", "code", "words"),
+    [("PreemptionByScheduler", 143, "preempted"), ("TerminationByKubelet", 0, "evicted by its node")],
+)
+def test_a_disruption_is_neither_a_failure_nor_a_success(reason, code, words):
+    cluster = ModelCluster()
+    cluster.edit(1, False, "AllRanks")
+    cluster.reconcile()
+    owner = {
+        "controller": True,
+        "apiVersion": "debugjob.dev/v1alpha1",
+        "kind": "DebugJob",
+        "name": "job",
+        "uid": cluster.uid,
+    }
+    labels = {"debugjob.dev/rank": "0", "debugjob.dev/attempt": "1"}
+    status = {
+        "phase": "Failed" if code else "Succeeded",
+        "conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}],
+        "containerStatuses": [{"name": "main", "state": {"terminated": {"exitCode": code}}}],
+    }
+    metadata = {"name": "job-rank-0", "uid": "pod", "labels": labels, "ownerReferences": [owner]}
+    cluster.pods["job-rank-0"] = read_pod({"metadata": metadata, "spec": {"containers": [{}]}, "status": status})
+    cluster.reconcile()
+    assert (cluster.status.phase, cluster.status.message) == ("Pending", f"attempt 2: the pod of rank 0 was {words}")

@@ -83,3 +83,42 @@ def test_render_prints_the_same_objects_as_yaml_or_json():
         (kind, f"ddp-rank-{rank}") for kind in ("Service", "Pod") for rank in range(4)
     ]
     assert {manifest["metadata"]["namespace"] for manifest in objects} == {"team"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "flag"),
+    [
+        ({}, "--cpu"),
+        ({"resources": {"limits": {"rdma/hca": 1}}}, "--cpu"),
+        ({"resources": {"limits": {"nvidia.com/mig-1g.5gb": 1}}}, "--multi_gpu"),
+        ({"resources": {"claims": [{"name": "any"}]}}, "--multi_gpu"),
+        ({"podTemplate": {"spec": {"runtimeClassName": "nvidia"}}}, "--multi_gpu"),
+        (
+            {
+                "podTemplate": {
+                    "spec": {"containers": [{"name": "main", "resources": {"limits": {"amd.com/gpu": "1"}}}]}
+                }
+            },
+            "--multi_gpu",
+        ),
+    ],
+)
+def test_accelerate_is_kept_to_the_cpu_only_without_gpus(spec, flag):
+    assert pods(command=["accelerate", "launch", "train.py"], **spec)[0]["containers"][0]["command"][-2] == flag
+
+
+def test_our_containers_name_no_seccomp_profile_unless_the_users_does():
+    main = {"name": "main", "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
+    for template, expected in (({}, False), ({"spec": {"containers": [main]}}, True)):
+        ours = pods(podTemplate=template)[0]["initContainers"]
+        assert {"seccompProfile" in container["securityContext"] for container in ours} == {expected}
+
+
+def test_volcano_gets_one_group_of_all_pods():
+    document = job_document(image="image:1", ranks=3, podTemplate={"spec": {"schedulerName": "volcano"}})
+    document["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": "fast"}
+    objects = all_objects(parse_job(document, "test"), SidecarConfig())
+    (group,) = (manifest for manifest in objects if manifest["kind"] == "PodGroup")
+    assert group["spec"] == {"minMember": 3, "queue": "fast"}
+    members = [manifest["metadata"]["annotations"] for manifest in objects if manifest["kind"] == "Pod"]
+    assert [member["scheduling.k8s.io/group-name"] for member in members] == [group["metadata"]["name"]] * 3

@@ -30,6 +30,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ include "debugjob.roleKind" . }}Binding

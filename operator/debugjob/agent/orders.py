@@ -26,6 +26,10 @@ def obey(message: Message) -> None:
         _wake(message["token"])
     elif order == "sleep":
         sleep()
+    elif order == "release":
+        agent.is_released = True
+        sleep()
+        agent.configured.set()  # only to end the waits for it
     elif order == "preload":
         _changing_debugger(_load)
     elif order == "watch":

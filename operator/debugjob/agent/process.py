@@ -42,6 +42,7 @@ class Agent:
         self.started_at = time.time()
         self.label = ""  # tells this process from the others of its rank
         self.engine: Engine | None = None
+        self.is_released = False  # it has been told to end
         os.environ[environment.PARENT_KIND] = kind
         self._reset(kind)
 
@@ -130,7 +131,7 @@ class Agent:
         try:
             if self.has_marker(environment.ATTACHED_MARKER):
                 self.configured.wait(min(seconds, 2))  # it is on its way; no need to call for one
-            while True:
+            while not self.is_released:
                 if not self.configured.is_set():
                     say(f"{news} for up to {left:.0f} s; attach with: {self.settings[environment.ATTACH_HINT]}")
                 engine = self.engine if self.configured.wait(left) else None
@@ -139,6 +140,7 @@ class Agent:
                 left = deadline - time.monotonic()
                 if left <= 0:
                     return False
+            return True
         finally:
             self._change_waits(self._waits.remove, state)
 

@@ -113,7 +113,7 @@ class TemplateSpec(OpenModel):
     volumes: list[Named] | None = None
     """Volumes of the pod."""
     host_network: bool | None = None
-    """Refused while debugging is on, since the debug port would be on the node's loopback."""
+    """Each pod's debug port is then debug.port plus its number, and needs a token."""
 
 
 class PodTemplate(Model):
@@ -127,7 +127,7 @@ class RankSettings(Model):
     image: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
     """The container image. It needs no debugger. A local run ignores it."""
     command: Annotated[list[str], Field(min_length=1, max_length=1024)] | None = None
-    """The program and its first arguments, as in a container. Required, for the job or for each role."""
+    """The program and its first arguments, as in a container. Without it, the image's ENTRYPOINT runs."""
     args: Annotated[list[str], Field(max_length=1024)] | None = None
     """Further arguments. $(VAR) is replaced here and in command."""
     env: Annotated[list[EnvVar], Field(max_length=512)] | None = None

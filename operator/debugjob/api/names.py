@@ -17,6 +17,7 @@ MAIN_CONTAINER = "main"
 INSTALL_CONTAINER = "debugjob-install"
 FILL_CONTAINER = "debugjob-fill"
 SIDECAR_CONTAINER = "debugjob-sidecar"
+POD_GROUP_VERSION = "scheduling.volcano.sh/v1beta1"
 STATE_PORT = 25679
 
 

@@ -88,11 +88,6 @@ def _given_for_each_role(field: str) -> tuple[str, str]:
     )
 
 
-def _cel_host_network(settings: str) -> str:
-    spec = f"{settings}.podTemplate.spec"
-    return f"(has({settings}.podTemplate) && has({spec}) && has({spec}.hostNetwork) && {spec}.hostNetwork)"
-
-
 def _uses_host_network(settings: RankSettings) -> bool:
     template = settings.pod_template
     return bool(template and template.spec and template.spec.host_network)
@@ -106,7 +101,12 @@ _RULES = (
         "!has(self.sync) || self.debug.enabled",
         lambda spec: spec.sync is None or spec.debug.enabled,
     ),
-    Rule(*_given_for_each_role("command"), lambda spec: all(spec.command or role.command for role in spec.roles)),
+    Rule(
+        "command is required, unless an image's ENTRYPOINT is to run: set spec.command or spec.image",
+        "has(self.command) || has(self.image) || ((has(self.federator.command) || has(self.federator.image)) && "
+        "(self.clients.replicas == 0 || has(self.clients.command) || has(self.clients.image)))",
+        lambda spec: all(spec.command or spec.image or role.command or role.image for role in spec.roles),
+    ),
     Rule(
         "debug.waitFor names a rank that does not exist: ranks run from 0 to clients.replicas",
         "!has(self.debug.waitFor) || self.debug.waitFor.all(rank, rank <= self.clients.replicas)",
@@ -129,13 +129,6 @@ _RULES = (
         f"self.debug.port != {STATE_PORT} && self.masterPort != {STATE_PORT})",
         lambda spec: not spec.debug.enabled or len({spec.debug.port, spec.master_port, STATE_PORT}) == 3,
     ),
-    Rule(
-        "podTemplate.spec.hostNetwork would share the debug port with the node: remove it or set debug.enabled: false",
-        "!self.debug.enabled || !("
-        + " || ".join(map(_cel_host_network, ("self", "self.federator", "self.clients")))
-        + ")",
-        lambda spec: not spec.debug.enabled or not any(map(_uses_host_network, (spec, spec.federator, spec.clients))),
-    ),
 )
 
 
@@ -156,6 +149,9 @@ class JobSpec(RankSettings):
     """Removes the pods while true. Resuming starts a new attempt."""
     active_deadline_seconds: Annotated[int, Field(ge=1, le=2**31 - 1), NOT_BOOLEAN] | None = None
     """Fails the job this long after it started or last resumed."""
+    backoff_limit: Annotated[int, Field(ge=0, le=2**31 - 1), NOT_BOOLEAN] | None = None
+    """How many new attempts may follow lost pods before the job fails; by default any number. A rank that fails of
+    its own accord is never retried."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1), NOT_BOOLEAN] | None = None
     """Deletes the job this long after it finished."""
     debug: Debug = Debug()
@@ -171,6 +167,14 @@ class JobSpec(RankSettings):
     @property
     def world_size(self) -> int:
         return self.clients.replicas + 1
+
+    @property
+    def uses_host_network(self) -> bool:
+        return any(map(_uses_host_network, (self, *self.roles)))
+
+    def debug_port_of(self, pod: int) -> int:
+        """Pods on one node's network cannot all have the same."""
+        return self.debug.port + pod * self.uses_host_network
 
     @property
     def roles(self) -> tuple[RankSettings, ...]:

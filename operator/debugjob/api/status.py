@@ -13,6 +13,7 @@ from .spec import Role
 Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
 RankState = Literal["Pending", "Running", "Succeeded", "Failed", "Stopped"]
 DebugState = Literal["Detached", "Waiting", "Attached", "Paused", "Holding", "Unknown"]
+AWAITING_SOURCE = "AwaitingSource"  # the reason of a rank whose pod runs, and whose command does not yet
 
 
 class _Report(Model):
@@ -81,6 +82,12 @@ class JobStatus(_Report):
     """The generation of the spec that this status describes."""
     attempt: int = 0
     """Counts from 1. A lost pod, a changed spec or a resume starts the next."""
+    lost_attempts: int | None = None
+    """How many attempts have lost a pod since the spec last changed. backoffLimit bounds it."""
+    backoff_seconds: int | None = None
+    """How long the next attempt would wait after a loss."""
+    not_before: datetime | None = None
+    """When the pods of an attempt that follows a loss may be created."""
     spec_hash: str | None = None
     """Identifies the spec that this attempt runs."""
     start_time: datetime | None = None

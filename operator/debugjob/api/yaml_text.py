@@ -1,6 +1,6 @@
 """Reads YAML within fixed limits, and writes it plainly."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -10,6 +10,13 @@ from .model import Json
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # counted with aliases expanded
+MAX_TEXT = 2 * MAX_BYTES  # so is this
+
+
+class _Size(NamedTuple):
+    values: int
+    text: int
+    depth: int
 
 
 class _Loader(yaml.SafeLoader):
@@ -17,30 +24,40 @@ class _Loader(yaml.SafeLoader):
 
     def __init__(self, stream: bytes) -> None:
         super().__init__(stream)
-        self._depth = 0
-        self._values = 0
-        self._sizes: dict[int, int] = {}
+        self._depth = self._deepest = self._values = self._text = 0
+        self._sizes: dict[int, _Size] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        before = self._values
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise _problem(f"nesting is deeper than {MAX_DEPTH} levels", event.start_mark)
+        before = _Size(self._values, self._text, self._deepest)
+        self._depth = self._deepest = self._depth + 1
+        self._check(event)
         node = super().compose_node(parent, index)
         self._depth -= 1
         if isinstance(event, yaml.AliasEvent):
             if id(node) not in self._sizes:
                 raise _problem("an alias refers to the value that holds it", event.start_mark)
-            self._values += self._sizes[id(node)]
+            size = self._sizes[id(node)]
+            self._values, self._text = self._values + size.values, self._text + size.text
+            self._deepest = self._depth + size.depth
         else:
             self._values += 1
-            self._sizes[id(node)] = self._values - before
+            self._text += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            values, text = self._values - before.values, self._text - before.text
+            self._sizes[id(node)] = _Size(values, text, self._deepest - self._depth)
             if isinstance(node, yaml.MappingNode):
                 _refuse_repeated_keys(node)
+        self._check(event)
+        self._deepest = max(self._deepest, before.depth)
+        return node
+
+    def _check(self, event: Any) -> None:
+        if self._deepest > MAX_DEPTH:
+            raise _problem(f"nesting is deeper than {MAX_DEPTH} levels", event.start_mark)
         if self._values > MAX_VALUES:
             raise _problem(f"there are more than {MAX_VALUES} values, counting aliases", event.start_mark)
-        return node
+        if self._text > MAX_TEXT:
+            raise _problem("there is more than 2 MiB of text, counting aliases; use fewer of them", event.start_mark)
 
 
 # Kubernetes reads a date, and a lone "=", as text.

@@ -33,6 +33,7 @@ class Pods:
         self._told_of_pause = False
 
     async def open(self, session: Session) -> None:
+        session.client.arguments.setdefault("redirectOutput", True)  # no other console shows this job's output
         session.client.arguments.update(self._overrides)
         self._session, self._told_of_pause = session, False
         try:

@@ -61,7 +61,7 @@ async def examine(kube: Kube, image: str | None, gpus: int, seconds: int) -> Asy
     for finding in findings:
         yield finding
     if not any(finding.fix for finding in findings):
-        job = _probe_job(image or _DEFAULT_IMAGE, gpus, seconds)
+        job = _probe_job(image or _DEFAULT_IMAGE, gpus, seconds, await _assigns_users(kube))
         target = ClusterTarget(kube, job.metadata.name)
         async with launched_on_cluster(job, target):
             findings = await _probe(target, time.monotonic() + seconds)
@@ -115,10 +115,17 @@ async def _rights(kube: Kube) -> Finding:
     return Finding("your rights", f"enough to run and debug jobs in {kube.namespace}")
 
 
-def _probe_job(image: str, gpus: int, seconds: int) -> DebugJob:
+async def _assigns_users(kube: Kube) -> bool:
+    """OpenShift gives each namespace a range of UIDs, and refuses any other."""
+    return any(group["name"] == "security.openshift.io" for group in (await kube.request("GET", "/apis"))["groups"])
+
+
+def _probe_job(image: str, gpus: int, seconds: int, is_user_assigned: bool) -> DebugJob:
     name = f"doctor-{secrets.token_hex(3)}"
     variables = {"PROBE_JOB": name, "PROBE_SECONDS": _PROBE_SECONDS, "PROBE_BACKEND": "nccl" if gpus else "gloo"}
-    locked = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "runAsUser": 65532}
+    locked: Json = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    if not is_user_assigned:
+        locked["runAsUser"] = 65532
     apart = {"labelSelector": {"matchLabels": {names.JOB_LABEL: name}}, "topologyKey": "kubernetes.io/hostname"}
     pod: Json = {
         "terminationGracePeriodSeconds": 1,

@@ -14,6 +14,7 @@ from ..attach.launching import launched_locally, launched_on_cluster
 from ..diagnose.findings import Diagnosis
 from ..diagnose.judging import judge
 from ..local.runner import Console
+from ..platforms import can_run_jobs
 from ..targets.asking import collect
 from ..targets.target import Target
 
@@ -66,6 +67,8 @@ async def climb(
     is_small_already = job.spec.world_size <= 2 and job.spec.processes_per_pod == 1
     for step in STEPS:
         if (is_small_already and not step.is_small) or (cluster is None and not step.is_local):
+            continue
+        if step.is_local and not can_run_jobs():
             continue
         sized = _for_step(job, step, seconds)
         async with contextlib.AsyncExitStack() as stack:

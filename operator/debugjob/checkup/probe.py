@@ -35,10 +35,17 @@ def report(check: str, attempt: Callable[[], str], seconds: float = 0.0) -> bool
 
 
 def serve(port: int) -> None:
-    with socket.create_server(("", port)) as server:
+    has_both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if has_both else socket.AF_INET
+    with socket.create_server(("", port), family=family, dualstack_ipv6=has_both) as server:
         while True:
             with contextlib.suppress(OSError), server.accept()[0] as caller:
                 caller.sendall(b"probe")
+
+
+def address_of(name: str) -> str:
+    """IPv4 or IPv6."""
+    return str(socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)[0][4][0])
 
 
 def peer_name() -> str:
@@ -57,8 +64,8 @@ def ports() -> str:
 
 
 def interfaces() -> str:
-    address = socket.gethostbyname(socket.gethostname())
-    if address.startswith("127."):
+    address = address_of(socket.gethostname())
+    if address.startswith("127.") or address == "::1":
         raise OSError(f"the pod's own name resolves to {address}")
     return f"{address} on one of {', '.join(name for _, name in socket.if_nameindex() if name != 'lo')}"
 
@@ -89,7 +96,7 @@ def main() -> None:
     report("/dev/shm", shared_memory)
     report("interfaces", interfaces)
     # A name that was asked for too early stays missing for up to 30 s.
-    has_name = report("DNS", lambda: f"the other pod is {socket.gethostbyname(peer_name())}", PATIENCE + 30)
+    has_name = report("DNS", lambda: f"the other pod is {address_of(peer_name())}", PATIENCE + 30)
     is_open = has_name and report("pod-to-pod ports", ports, PATIENCE / 2)
     if is_open and (importlib.util.find_spec("torch") or os.environ["PROBE_BACKEND"] == "nccl"):
         report("all_reduce", all_reduce)

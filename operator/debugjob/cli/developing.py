@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from ..errors import UserError
+from ..platforms import require_local_runs
 from .options import (
     PORT,
     asynchronous,
@@ -30,7 +31,7 @@ _command = click.argument("command", nargs=-1, required=True, type=click.UNPROCE
 @click.option("--name", help="Which job or launch configuration, if there are several.")
 @click.option("--image", metavar="IMAGE", help="The image to use.")
 def import_command(files: tuple[Path, ...], name: str | None, image: str | None) -> None:
-    """Print a DebugJob made from a PyTorchJob, TrainJob, JobSet, Indexed Job or launch.json. - is standard input."""
+    """Print a DebugJob made from a PyTorchJob, TrainJob, JobSet, Job, MPIJob or launch.json. - is standard input."""
     from ..importers.importing import import_job
     from .printing import say
 
@@ -147,6 +148,7 @@ async def restart(name: str, source: Path | None) -> None:
 @_command
 def exec_command(port: int, wait: bool, command: tuple[str, ...]) -> None:
     """Run one node's command so that it can be debugged. DEBUGJOB_DISABLE=1 runs it plainly."""
+    require_local_runs()
     if os.environ.get("DEBUGJOB_DISABLE", "").lower() not in ("", "0", "false", "no"):
         import signal
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from ..platforms import require_local_runs
 from .options import (
     PORT,
     asynchronous,
@@ -36,6 +37,7 @@ def check_base_port(base_port: int | None, ranks: int) -> None:
 @asynchronous
 async def run(file: Path, base_port: int | None, wait: bool) -> int:
     """Run a job file as processes on this machine, and exit with its result."""
+    require_local_runs()
     import asyncio
     import signal
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import UserError
+from ..platforms import allow_open_files, can_run_jobs, on_signal, require_local_runs
 
 if TYPE_CHECKING:
     from ..api.spec import DebugJob
@@ -23,6 +24,8 @@ PORT = click.IntRange(1, 65535)
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value and option.name == "local":
+        require_local_runs()
     if value:
         context.meta[f"debugjob.{option.name}"] = value
 
@@ -78,11 +81,8 @@ def asynchronous(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Com
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         import asyncio
-        import resource
 
-        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= allowed < _DESCRIPTORS:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _DESCRIPTORS) if most > 0 else _DESCRIPTORS, most))
+        allow_open_files(_DESCRIPTORS)
         try:
             code = asyncio.run(command(**arguments))
         except KeyboardInterrupt:
@@ -96,6 +96,7 @@ def load_chosen_job(file: Path) -> DebugJob:
     """With what --env-file adds, which overrides the job's own, and a warning of what cannot work."""
     from ..api.env_file import read_env_file
     from ..api.load import load_job, parse_job
+    from ..plan.growth import check_growth
     from ..plan.launchers import warnings
     from .printing import say
 
@@ -107,6 +108,7 @@ def load_chosen_job(file: Path) -> DebugJob:
             settings["env"] = [entry for entry in settings.get("env", ()) if entry["name"] not in names]
         document["spec"]["env"][:0] = added
         job = parse_job(document, f"{file} with its --env-file")
+    check_growth(job)
     for warning in warnings(job.spec):
         say(f"warning: {warning}")
     return job
@@ -143,7 +145,7 @@ async def open_target(name: str | None) -> AsyncIterator[Target]:
         return
     if not re.fullmatch(r"[a-z][-a-z0-9]*", name):
         raise UserError(f"{name!r} is not a job's name; give the metadata.name from its file, or see debugjob list")
-    if chosen("local") or (chosen("prefer_local") and is_running_locally(name)):
+    if chosen("local") or (chosen("prefer_local") and can_run_jobs() and is_running_locally(name)):
         yield LocalTarget(name)
     else:
         from ..targets.cluster import ClusterTarget
@@ -153,9 +155,10 @@ async def open_target(name: str | None) -> AsyncIterator[Target]:
 
 
 def on_signals(handle: Callable[[int], None]) -> None:
-    import asyncio
     import signal
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup it stays ignored
-            asyncio.get_running_loop().add_signal_handler(number, handle, number)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        on_signal(number, functools.partial(handle, number))

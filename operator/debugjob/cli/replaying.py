@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from ..errors import UserError
+from ..platforms import require_local_runs
 from .jobs import check_base_port
 from .options import PORT, asynchronous, chosen, env_file_option, from_option, on_signals, open_target, remember_site
 
@@ -100,6 +101,7 @@ async def replay(
     allow_pickle: bool,
 ) -> int:
     """Rerun one recorded rank alone, in the current directory, and exit with its code."""
+    require_local_runs()
     import signal
 
     from ..api.env_file import read_env_file

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from ..api.names import STATE_PORT
 from ..wire.progress import is_job_stalled
 from ..wire.state import HEARTBEAT_SECONDS, StateReport
 
@@ -33,18 +32,22 @@ class DebugStates:
     def telling_training(self) -> set[str]:
         return {uid for uid, report in self._reports.items() if report.tells_training}
 
-    def follow(self, addresses: Mapping[str, str]) -> None:
+    @property
+    def awaiting_source(self) -> set[str]:
+        return {uid for uid, report in self._reports.items() if report.awaits_source}
+
+    def follow(self, addresses: Mapping[str, tuple[str, int]]) -> None:
         for uid in self._followers.keys() - addresses.keys():
             self._followers.pop(uid).cancel()
             self._reports.pop(uid, None)
         for uid in addresses.keys() - self._followers.keys():
             self._followers[uid] = asyncio.create_task(self._follow(uid, addresses[uid]))
 
-    async def _follow(self, uid: str, ip: str) -> None:
+    async def _follow(self, uid: str, address: tuple[str, int]) -> None:
         retry = 0.25
         while True:
             with contextlib.suppress(OSError, ValueError):
-                reader, writer = await asyncio.wait_for(asyncio.open_connection(ip, STATE_PORT), 5)
+                reader, writer = await asyncio.wait_for(asyncio.open_connection(*address), 5)
                 with contextlib.closing(writer):
                     while True:
                         report = StateReport.decode(await asyncio.wait_for(reader.readline(), 2 * HEARTBEAT_SECONDS))

@@ -8,19 +8,22 @@ from datetime import datetime, timedelta
 
 from ..api.names import rank_name
 from ..api.spec import DebugJob
-from ..api.status import JobStatus, Phase, RankStatus
+from ..api.status import AWAITING_SOURCE, JobStatus, Phase, RankStatus
 from ..manifests.children import digest
 from ..manifests.job import supporting_objects
 from ..wire.exits import first_cause
 from ..wire.ranks import name_ranks
+from . import losses
 from .actions import Action, Create, CreatePods, Delete, DeleteJob, Stop, TellMasterIp
 from .conditions import in_phase, not_stalled, with_condition, without_condition
-from .observed import STARTING, Child, Observed, Pod, essence_of, plural_of
+from .observed import STARTING, Child, Observed, Pod, Problem, essence_of, plural_of
 from .rank_status import rank_status
 
 # Kubelets report in any order, so a victim's exit may arrive before its culprit's.
 SETTLE = timedelta(seconds=3)
-_EDITABLE_WHILE_RUNNING = {"suspend", "active_deadline_seconds", "ttl_seconds_after_finished", "success_policy"}
+_EDITABLE_WHILE_RUNNING = {
+    *("suspend", "active_deadline_seconds", "ttl_seconds_after_finished", "success_policy", "backoff_limit")
+}
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,11 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
         status = in_phase(status, "Suspended", "Suspended", "spec.suspend is true", now)
         return Decision(status, _delete(ours + leftovers))
 
-    made = {pod.rank for pod in ours if pod.attempt == status.attempt}  # perhaps since the status was written
+    made = [pod for pod in ours if pod.attempt == status.attempt]  # perhaps since the status was written
     if cause := _cause_for_new_attempt(job, status, pods, made):
-        status, pods = _next_attempt(job, status, *cause, now), {}
+        if cause.reason == "PodLost" and losses.is_past_the_limit(job, status):
+            return _give_up(job, status, cause, ours, now)
+        status, pods = _next_attempt(job, status, cause, now), {}
     previous = {rank.rank: rank for rank in status.ranks or ()}
     ranks = [rank_status(job, r, pods.get(r), previous.get(r), observed) for r in range(job.spec.world_size)]
     status = _with_first_failure(status.with_ranks(ranks), pods, now)
@@ -80,13 +85,14 @@ def decide(job: DebugJob, before: JobStatus, observed: Observed, now: datetime) 
     foreign = [pod for pod in observed.pods if pod.owner_uid != job.metadata.uid and pod.name in names] or leftovers
     missing = tuple(rank.rank for rank in ranks if not rank.pod)
     actions += _delete(outdated + leftovers)
-    if missing and not outdated and not foreign:
+    resume_at = status.not_before if status.not_before and now < status.not_before else None
+    if missing and not outdated and not foreign and not resume_at:
         actions.append(CreatePods(missing, status.attempt))
     if 0 in pods and (ip := pods[0].ip):
         actions += [TellMasterIp(pod, ip) for pod in pods.values() if pod.awaits_master_ip and not pod.exit]
 
-    if cause or outdated:  # the reason for this attempt stays on show until its pods can start
-        return Decision(status, actions, _deadline(job, status))
+    if cause or outdated or resume_at:  # the reason for this attempt stays on show until its pods can start
+        return Decision(status, actions, min(filter(None, (resume_at, _deadline(job, status))), default=None))
     return Decision(in_phase(status, *_progress(ranks, foreign, observed), now), actions, _deadline(job, status))
 
 
@@ -99,24 +105,25 @@ def _fresh_ranks(job: DebugJob) -> list[RankStatus]:
     return [rank_status(job, rank, None, None, Observed()) for rank in range(job.spec.world_size)]
 
 
-def _cause_for_new_attempt(
-    job: DebugJob, status: JobStatus, pods: dict[int, Pod], made: set[int]
-) -> tuple[str, str] | None:
+def _cause_for_new_attempt(job: DebugJob, status: JobStatus, pods: dict[int, Pod], made: list[Pod]) -> Problem | None:
     if status.attempt == 0:
-        return "Starting", "creating the pods"
+        return Problem("Starting", "creating the pods")
     if status.phase == "Suspended":
-        return "Resumed", "the job was resumed"
+        return Problem("Resumed", "the job was resumed")
     if status.spec_hash != spec_hash(job):
-        return "SpecChanged", "the spec changed"
-    ranks = status.ranks or ()
+        return Problem("SpecChanged", "the spec changed")
+    ranks, made_ranks = status.ranks or (), {pod.rank for pod in made}
     if any(rank.state == "Failed" and rank.reason != "LostPeer" for rank in ranks):
         return None  # the job is failing of its own accord
-    lost = {rank.rank for rank in ranks if (rank.pod or rank.rank in made) and not rank.has_ended} - pods.keys()
-    return ("PodLost", f"the pod of {name_ranks(lost)} was deleted or preempted") if lost else None
+    lost = {rank.rank for rank in ranks if (rank.pod or rank.rank in made_ranks) and not rank.has_ended} - pods.keys()
+    return Problem("PodLost", losses.describe(lost, made)[:200]) if lost else None
 
 
-def _next_attempt(job: DebugJob, status: JobStatus, reason: str, message: str, now: datetime) -> JobStatus:
-    attempt = status.attempt + 1
+def _next_attempt(job: DebugJob, status: JobStatus, cause: Problem, now: datetime) -> JobStatus:
+    attempt, message = status.attempt + 1, cause.message
+    status = losses.after_a_loss(status, now) if cause.reason == "PodLost" else losses.forgotten(status)
+    if status.not_before and status.not_before > now:
+        message += f"; backing off for {(status.not_before - now).seconds} s"
     update = {
         "attempt": attempt,
         "spec_hash": spec_hash(job),
@@ -125,7 +132,15 @@ def _next_attempt(job: DebugJob, status: JobStatus, reason: str, message: str, n
         "ranks": None,
     }
     status = without_condition(without_condition(status.model_copy(update=update), "FailureTarget"), "Suspect")
-    return in_phase(status, "Pending", reason, f"attempt {attempt}: {message}", now)
+    return in_phase(status, "Pending", cause.reason, f"attempt {attempt}: {message}", now)
+
+
+def _give_up(job: DebugJob, status: JobStatus, cause: Problem, pods: list[Pod], now: datetime) -> Decision:
+    ranks = [rank.stopped("JobFailed") for rank in status.ranks or ()]
+    status = without_condition(status.with_ranks(ranks), "FailureTarget")
+    status = status.model_copy(update={"completion_time": now, "first_failed_rank": None})
+    message = f"{cause.message}, and backoffLimit: {job.spec.backoff_limit} allows no further attempt"
+    return _after_the_end(job, in_phase(status, "Failed", "BackoffLimitExceeded", message, now), pods, now)
 
 
 def _with_first_failure(status: JobStatus, pods: dict[int, Pod], now: datetime) -> JobStatus:
@@ -177,6 +192,8 @@ def _progress(ranks: list[RankStatus], foreign: list[Pod], observed: Observed) -
         return phase, problem.reason, f"cannot create {plural}/{name}: {problem.message}"
     if pending:
         return phase, "Starting", f"waiting for {name_ranks(rank.rank for rank in pending)} to start"[:256]
+    if unsupplied := [rank.rank for rank in ranks if rank.reason == AWAITING_SOURCE]:
+        return phase, AWAITING_SOURCE, f"{name_ranks(unsupplied)}: waiting for source from debugjob restart"[-256:]
     for state, doing in (("Holding", "holding an error for"), ("Paused", "paused in"), ("Waiting", "waiting for")):
         if concerned := [rank.rank for rank in ranks if rank.debug == state]:
             return phase, state, f"{name_ranks(concerned)}: {doing} a debugger"[:256]
@@ -204,7 +221,7 @@ def _after_the_end(job: DebugJob, status: JobStatus, pods: list[Pod], now: datet
     expiry = (status.completion_time or now) + timedelta(seconds=ttl) if ttl is not None else None
     if expiry and now >= expiry:
         return Decision(status, [DeleteJob()])
-    survivors = [pod for pod in pods if not (pod.exit or pod.deleting)]
+    survivors = [pod for pod in pods if (pod.lingers or not pod.exit) and not pod.deleting]
     # A pod that never reached a node has no logs to keep, and no kubelet to stop it.
     actions = _delete([pod for pod in survivors if not pod.scheduled])
     actions += [Stop(pod) for pod in survivors if pod.scheduled and not pod.stopping]

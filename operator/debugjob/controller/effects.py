@@ -8,6 +8,7 @@ from ..api import names
 from ..api.model import Json
 from ..api.spec import DebugJob
 from ..kube.client import ApiError, Kube, resource_path
+from ..manifests.gangs import volcano_group
 from ..manifests.injection import SidecarConfig
 from ..manifests.pod import cluster_site, pod, restricted
 from ..plan.ranks import plan_rank
@@ -58,6 +59,8 @@ class Effects:
                 await self._change("DELETE", job, {"preconditions": {"uid": job.uid}})
 
     async def _create_pods(self, ranks: tuple[int, ...], attempt: int) -> None:
+        if not await self._create_group(attempt):
+            return
         remaining = iter(ranks)
 
         async def create_until_refused() -> None:
@@ -69,6 +72,17 @@ class Effects:
         outcomes = await asyncio.gather(*(create_until_refused() for _ in range(_CREATORS)), return_exceptions=True)
         for error in filter(None, outcomes):
             raise error
+
+    async def _create_group(self, attempt: int) -> bool:
+        group = volcano_group(self._job, attempt)
+        if group is None or await self._create(group):
+            return True
+        key = plural_of(group), group["metadata"]["name"]
+        if self.refusals[key].reason == "NameTaken":  # by an earlier pass
+            del self.refusals[key]
+        elif "not find" in self.refusals[key].message or "not found" in self.refusals[key].message:
+            self.refusals[key] = Problem("InvalidSpec", "Volcano is not installed; remove schedulerName: volcano")
+        return key not in self.refusals
 
     async def _create_pod(self, manifest: Json) -> bool:
         """Many images need root, so a pod is locked down only where its namespace insists."""

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..api.spec import DebugJob
-from ..api.status import JobStatus
+from ..api.status import AWAITING_SOURCE, JobStatus
 from ..manifests.injection import KILLING_PROBES
 from ..manifests.pod import cluster_site
 from ..plan.launchers import warnings
-from ..plan.ranks import main_container, plan_rank
+from ..plan.ranks import plan_rank
+from ..plan.templates import main_container
 from ..wire.ranks import name_ranks
 from .decide import spec_hash
 
@@ -34,8 +35,10 @@ def events_between(job: DebugJob, before: JobStatus, after: JobStatus) -> Iterat
             )
     elif after.phase != before.phase and after.phase != "Pending":
         yield Event(after.phase, message, warning=after.phase == "Failed")
-    elif reason != before.reason and reason not in _QUIET_REASONS:
+    elif reason != before.reason and reason not in _QUIET_REASONS and reason != AWAITING_SOURCE:
         yield Event(reason, message, warning=reason != "Queued")
+    if reason == AWAITING_SOURCE != before.reason and after.lost_attempts:
+        yield Event(reason, message, warning=True)
     if (
         before.finished
         and after.observed_generation != before.observed_generation

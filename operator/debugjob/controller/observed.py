@@ -12,6 +12,14 @@ from ..wire.exits import MAX_MESSAGE, Exit, read_exit
 # Reasons of a rank that is on its way, and needs nobody's help.
 STARTING = ("Creating", "Scheduling", "PodInitializing", "ContainerCreating")
 
+_DISRUPTIONS = {
+    "PreemptionByScheduler": "preempted",
+    "EvictionByEvictionAPI": "evicted",
+    "TerminationByKubelet": "evicted by its node",
+    "DeletionByTaintManager": "evicted from a tainted node",
+    "DeletionByPodGC": "lost with its node",
+}
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -37,7 +45,10 @@ class Pod(Child):
     ip: str | None = None
     scheduled: bool = False
     running: bool = False
-    disrupted: bool = False  # preempted, drained, or on a node that is going away
+    disrupted: bool = False  # it has ended by preemption, a drain, or its node's going away
+    disruption: str = ""  # which, in words; also while it is still ending
+    lingers: bool = False  # another of its containers runs on
+    state_port: int = names.STATE_PORT
     stopping: bool = False
     awaits_master_ip: bool = False
     waiting: Problem | None = None
@@ -52,6 +63,7 @@ class Observed:
     debug_states: Mapping[str, str] = field(default_factory=dict)  # by pod UID
     stalled: Collection[str] = ()  # pod UIDs
     suspicion: Problem | None = None  # the first error that a check has found in this attempt
+    awaiting_source: Collection[str] = ()  # pod UIDs
 
 
 def plural_of(manifest: Json) -> str:
@@ -83,6 +95,8 @@ def read_pod(item: Json) -> Pod:
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     states = {container["name"]: container.get("state", {}) for container in status.get("containerStatuses", ())}
     main = states.get(names.MAIN_CONTAINER, {})
+    disruption = _disruption(conditions)
+    has_ended = status.get("phase") in ("Failed", "Succeeded")
     return Pod(
         "pods",
         metadata["name"],
@@ -94,11 +108,34 @@ def read_pod(item: Json) -> Pod:
         ip=status.get("podIP"),
         scheduled="nodeName" in spec,
         running="running" in main,
-        disrupted=status.get("phase") == "Failed" and conditions.get("DisruptionTarget", {}).get("status") == "True",
+        disrupted=bool(disruption) and (has_ended or "terminated" in main),
+        disruption=disruption,
+        lingers=not has_ended and any("terminated" not in state for state in states.values()),
+        state_port=_state_port(spec),
         stopping=spec.get("activeDeadlineSeconds") == 1,
         awaits_master_ip=awaits_master_ip(item),
         waiting=None if "running" in main else _why_waiting(spec, status, conditions.get("PodScheduled", {})),
         exit=_exit(rank, status, main),
+    )
+
+
+def _disruption(conditions: Json) -> str:
+    kueues, own = conditions.get("TerminationTarget", {}), conditions.get("DisruptionTarget", {})
+    if kueues.get("status") == "True":
+        return (
+            "preempted by Kueue"
+            if "reempt" in f"{kueues.get('reason')} {kueues.get('message')}"
+            else "evicted by Kueue"
+        )
+    if own.get("status") == "True":
+        return _DISRUPTIONS.get(own.get("reason"), "evicted")
+    return "evicted by Volcano" if conditions.get("Ready", {}).get("reason") == "Evict" else ""
+
+
+def _state_port(spec: Json) -> int:
+    ports = (port for container in spec.get("initContainers", ()) for port in container.get("ports", ()))
+    return next(
+        (int(port["containerPort"]) for port in ports if port.get("name") == "debugjob-state"), names.STATE_PORT
     )
 
 

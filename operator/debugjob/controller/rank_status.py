@@ -4,7 +4,7 @@ from typing import cast
 
 from ..api.names import rank_name
 from ..api.spec import DebugJob
-from ..api.status import DebugState, RankStatus
+from ..api.status import AWAITING_SOURCE, DebugState, RankStatus
 from ..plan.ranks import role_of
 from .observed import Observed, Pod, Problem
 
@@ -24,6 +24,12 @@ def rank_status(job: DebugJob, rank: int, pod: Pod | None, before: RankStatus | 
         return status.ended(pod.exit.code, pod.exit.reason, pod.exit.message)
     if pod and pod.running:
         debug_state = cast(DebugState, observed.debug_states.get(pod.uid, "Unknown")) if debug.enabled else None
-        return status.model_copy(update={"state": "Running", "debug": debug_state})
+        update = {"state": "Running", "debug": debug_state}
+        if pod.uid in observed.awaiting_source:
+            update |= {
+                "reason": AWAITING_SOURCE,
+                "message": "it starts once debugjob up or restart has sent the source",
+            }
+        return status.model_copy(update=update)
     problem = (pod.waiting if pod else observed.refusals.get(("pods", name))) or Problem("Creating")
     return status.model_copy(update={"reason": problem.reason, "message": problem.message or None})

@@ -14,6 +14,7 @@ from ..api.status import JobStatus
 from ..errors import UserError
 from ..kube.client import ApiError, Kube, resource_path
 from ..manifests.injection import SidecarConfig
+from ..plan.growth import check_growth
 from ..wire.exits import MAX_MESSAGE
 from . import metrics
 from .conditions import in_phase
@@ -89,7 +90,8 @@ class Reconciler:
         before = JobStatus.model_validate(stored.get("status", {}))
         try:
             job = parse_job(stored, "the stored job")
-        except UserError as error:  # only with a CRD that is not this release's
+            check_growth(job)
+        except UserError as error:  # otherwise only with a CRD that is not this release's
             if not before.finished:
                 await self._store(key, stored, before, in_phase(before, "Pending", "InvalidSpec", str(error), _now()))
             return _RESYNC_SECONDS
@@ -102,14 +104,16 @@ class Reconciler:
         )
         now = _now()
         debug, suspicion = scratch.debug, scratch.suspicion(job, before, is_ending=any(pod.exit for pod in pods))
-        observed = Observed(pods, services + config_maps, refusals, debug.states, debug.stalled, suspicion)
+        observed = Observed(
+            pods, services + config_maps, refusals, debug.states, debug.stalled, suspicion, debug.awaiting_source
+        )
         decision = decide(job, before, observed, now)
         after = decision.status
         metrics.phases[key] = after.phase
         await self._store(key, stored, before, after)
 
         debuggable = pods if job.spec.debug.enabled and not after.finished else ()
-        scratch.debug.follow({pod.uid: pod.ip for pod in debuggable if pod.ip and pod.running})
+        scratch.debug.follow({pod.uid: (pod.ip, pod.state_port) for pod in debuggable if pod.ip and pod.running})
         if debuggable and job.spec.debug.checks != "Off":
             scratch.follow_training(job, after, debuggable, lambda: self.queue.add(key))
         else:

@@ -6,7 +6,6 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..api.names import STATE_PORT
 from ..api.spec import DebugJob
 from ..diagnose.checks import check, is_settled
 from ..diagnose.checks.trainees import Trainee
@@ -51,7 +50,7 @@ class Suspicions:
         limit = min(per_pod * _LONGEST_LINE_A_RANK, _MOST_LINE_BYTES)
         while self.error is None:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-                reader, writer = await asyncio.wait_for(asyncio.open_connection(pod.ip, STATE_PORT, limit=limit), 5)
+                reader, writer = await asyncio.wait_for(asyncio.open_connection(pod.ip, pod.state_port, limit=limit), 5)
                 with contextlib.closing(writer):
                     self._followers[pod.name].writer = writer
                     writer.write(request)

@@ -7,6 +7,8 @@ from ..wire.framing import Json
 from ..wire.text import printable
 from .peer import Peer
 
+_FLAGS = {"RedirectOutput": "redirectOutput", "ShowReturnValue": "showReturnValue", "DebugStdLib": "debugStdLib"}
+
 
 @dataclass(frozen=True)
 class View:
@@ -21,7 +23,9 @@ class View:
 class Client:
     def __init__(self, peer: Peer, arguments: Json) -> None:
         self.peer = peer
-        self.arguments = arguments
+        # VS Code's extension sends some of its settings as these flags.
+        flags = arguments.get("debugOptions") or ()
+        self.arguments = {**{key: True for flag, key in _FLAGS.items() if flag in flags}, **arguments}
         self.lease: str | None = arguments.get("debugjob", {}).get("lease")
         self.is_hub = self.lease is not None
         self.is_forcing = bool(arguments.get("force") or arguments.get("debugjob", {}).get("force"))

@@ -47,6 +47,7 @@ class Member:
     def connect(self, peer: Peer) -> None:
         self._peer = peer
         peer.on_message = self._receive
+        peer.decoder.skips_large_ones = True
         unsent, self._unsent = self._unsent, []
         for request, on_reply in unsent:
             self._unanswered[peer.send(request)] = on_reply

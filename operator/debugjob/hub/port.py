@@ -3,17 +3,25 @@
 import asyncio
 import contextlib
 import functools
+import hmac
 from collections.abc import Callable, Mapping
 
 from ..tasks import Tasks
-from ..wire.environment import PROTOCOL
-from ..wire.framing import Json
+from ..wire.environment import PROTOCOL, TOKEN_ARGUMENT
+from ..wire.framing import MAX_MESSAGE_BYTES, Json
+from .budget import Budget
 from .client import Client, Response, View
 from .guard import is_from_this_user
 from .peer import MALFORMED, Peer, Refusal
 from .session import Debuggees, Handler, Session
 
 LEASE_SECONDS = 60.0
+_STRANGERS_BYTES = 64 * 1024  # of a message, until its sender has shown the token
+_MOST_VALUES = 200_000
+_NEEDS_THE_TOKEN = (
+    "this pod shares its node's network, so its debug port needs the pod's token: connect through debugjob attach or "
+    f"forward, or give it as {TOKEN_ARGUMENT} in the attach configuration"
+)
 _CAPABILITIES: Json = {
     **dict.fromkeys(
         (
@@ -43,7 +51,10 @@ class Port:
         self.on_session_end: Callable[[], None] = lambda: None
         self._name, self._view, self._debuggees = name, view, debuggees
         self._services = services or {}
-        self._peers: set[Peer] = set()
+        self.token = ""  # that a caller must show, where others share our loopback
+        self._strangers: set[Peer] = set()
+        self._peers: dict[Peer, None] = {}  # oldest first
+        self._budget = Budget(self._peers, self._rank_of, has_limits=not view.whole_job)
         self._tasks = Tasks()
         self._changing = asyncio.Lock()  # held while a session opens or closes
         self._expiry: asyncio.TimerHandle | None = None
@@ -53,9 +64,21 @@ class Port:
         return await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", port)
 
     def serve(self, peer: Peer) -> None:
-        self._peers.add(peer)
+        self._peers[peer] = None
+        if self.token:
+            self._strangers.add(peer)
+            peer.decoder.most_bytes = _STRANGERS_BYTES
+        peer.decoder.most_values = _MOST_VALUES
+        peer.on_growth = self._budget.enforce
         peer.on_message = lambda message: self._receive(peer, message)
         peer.on_close = lambda: self._lost(peer)
+        self._budget.enforce()
+
+    def _rank_of(self, peer: Peer) -> int:
+        """The lowest is the first to lose its connection."""
+        if self.session and self.session.client.peer is peer:
+            return 2
+        return int(peer not in self._strangers)
 
     async def shut_down(self, farewell: str | None = None, exit_code: int | None = None) -> None:
         if self.session:
@@ -67,8 +90,26 @@ class Port:
             await asyncio.wait_for(asyncio.gather(*(peer.closed.wait() for peer in peers)), 0.3)
 
     def _receive(self, peer: Peer, message: Json) -> None:
-        if message.get("type") == "request" and type(message.get("seq")) is int and type(message.get("command")) is str:
+        if message.get("type") != "request" or type(message.get("seq")) is not int:
+            return
+        if type(message.get("command")) is not str:
+            return
+        if peer in self._strangers and not self._lets_in(peer, message):
+            peer.refuse(message, _NEEDS_THE_TOKEN)
+            peer.close()
+        elif not self._budget.begin_request(peer, message):
+            peer.refuse(message, "too many requests are under way; ask again")
+        else:
             self._tasks.spawn(self._answer(peer, message))
+
+    def _lets_in(self, peer: Peer, request: Json) -> bool:
+        arguments = request.get("arguments")
+        shown = arguments.get(TOKEN_ARGUMENT) if isinstance(arguments, dict) else None
+        if isinstance(shown, str) and hmac.compare_digest(shown.encode(errors="replace"), self.token.encode()):
+            self._strangers.discard(peer)
+            peer.decoder.most_bytes = MAX_MESSAGE_BYTES
+            return True
+        return bool(request["command"] == "initialize" and shown is None)  # an editor's comes with its attach
 
     async def _answer(self, peer: Peer, request: Json) -> None:
         try:
@@ -81,6 +122,8 @@ class Port:
             peer.respond(request, outcome.body if isinstance(outcome, Response) else outcome)
             if isinstance(outcome, Response):
                 outcome.afterwards()
+        finally:
+            self._budget.end_request(request)
 
     def _handler(self, peer: Peer, command: str) -> Handler:
         own: dict[str, Handler] = {
@@ -152,7 +195,9 @@ class Port:
         peer.close()
 
     def _lost(self, peer: Peer) -> None:
-        self._peers.discard(peer)
+        self._peers.pop(peer, None)
+        self._strangers.discard(peer)
+        self._budget.forget(peer)
         session = self.session
         if session and session.client.peer is peer:
             delay = LEASE_SECONDS if session.client.is_hub else 0

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..api.spec import DebugJob
 from ..errors import UserError
+from ..platforms import can_run_jobs
 from ..wire.ranks import format_ranks
 
 MOST_RANK_ENTRIES = 64
@@ -58,8 +59,9 @@ def plan_setup(job: DebugJob, file: Path, project: Path, port: int, cluster: lis
     python_first = ["--bin", str(_within(project, Path(python).parent))] if python else []
     entries = [
         Entry(f"{name}: attach", attach, port),
-        Entry(f"{name}: launch locally", ["launch", job_file, "--local", *python_first], port),
     ]
+    if can_run_jobs():
+        entries.append(Entry(f"{name}: launch locally", ["launch", job_file, "--local", *python_first], port))
     if cluster is not None:
         entries.append(Entry(f"{name}: launch on the cluster", ["launch", job_file, *cluster], port))
     for pod in pods:

@@ -15,8 +15,11 @@ from ..wire.text import printable
 from . import launch_json
 from .kubernetes import READERS
 from .reading import Fields, Imported
+from .schedulers import volcano_job
 
-_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(//|/\*|\{\s*("|//|/\*))')
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(//|/\*|(\[\s*)?\{\s*("|//|/\*))')
+_SCRIPT_START = re.compile(rb"(\xef\xbb\xbf)?\s*#(!|SBATCH|PBS|BSUB)")
+_BY_EXEC = "put debugjob exec -- before the command that each node runs, and attach with --connect"
 
 
 def _documents(path: Path) -> list[Json]:
@@ -26,10 +29,13 @@ def _documents(path: Path) -> list[Json]:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+    if _SCRIPT_START.match(data) or path.suffix in (".sbatch", ".slurm", ".sh"):
+        raise UserError(f"{origin} is a shell script. Under Slurm or another scheduler, {_BY_EXEC}")
     if _JSON_START.match(data):
         loaded = [jsonc.parse(jsonc.decode(data, origin), origin).value]
     else:
         loaded = from_yaml(data, origin)
+    loaded = [each for one in loaded for each in (one if isinstance(one, list) else [one])]
     lists = (d["items"] if isinstance(d, dict) and isinstance(d.get("items"), list) else [d] for d in loaded)
     return [document for documents in lists for document in documents if isinstance(document, dict)]
 
@@ -38,7 +44,25 @@ def _name(document: Json) -> object:
     return Fields(document, "").inside("metadata").take("name")
 
 
+def _refusal(documents: list[Json]) -> UserError:
+    known = f"{', '.join(READERS)}, Volcano Job or launch configuration"
+    kinds = list(dict.fromkeys(str(document["kind"]) for document in documents if "kind" in document))
+    if "DebugJob" in kinds:
+        return UserError("it is a DebugJob already; give it to debugjob run or up")
+    if not kinds:
+        return UserError(f"it holds no {known}; start one with: debugjob init -- COMMAND")
+    if any(kind.startswith("Ray") for kind in kinds):
+        fix = (
+            "Ray starts its workers itself, so use Ray's debugger, or start the training with: debugjob init -- COMMAND"
+        )
+    else:
+        fix = f"give its command to debugjob init, or {_BY_EXEC}"
+    return UserError(f"it holds a {', '.join(kinds)[:200]}, and no {known}. {fix[0].upper()}{fix[1:]}")
+
+
 def _convert(documents: list[Json], path: Path, name: str | None) -> Imported:
+    if bare := [document for document in documents if "request" in document and "type" in document]:
+        documents = [{"configurations": bare}]  # as manuals print them
     if launches := [document for document in documents if "configurations" in document or "launch" in document]:
         folder = path.absolute().parent
         return launch_json.configuration(
@@ -47,11 +71,12 @@ def _convert(documents: list[Json], path: Path, name: str | None) -> Imported:
     jobs = [document for document in documents if str(document.get("kind")) in READERS]
     chosen = [job for job in jobs if name in (None, _name(job))]
     if not jobs:
-        raise UserError(f"it holds no {', '.join(READERS)} or launch configuration")
+        raise _refusal(documents)
     if len(chosen) != 1:
         raise UserError(f"choose one job with --name: {', '.join(str(_name(job)) for job in jobs)}")
     fields, others = Fields(chosen[0], ""), [document for document in documents if document not in jobs]
-    imported = READERS[chosen[0]["kind"]](fields, others)
+    is_volcanos = str(chosen[0].get("apiVersion")).startswith("batch.volcano.sh/")
+    imported = (volcano_job if is_volcanos else READERS[chosen[0]["kind"]])(fields, others)
     imported.notes += [f"left out {left}" for left in fields.left_over()]
     imported.notes += [
         f"left out the {other.get('kind')} {_name(other)}; apply it yourself if it is needed" for other in others

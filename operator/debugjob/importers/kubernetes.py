@@ -1,28 +1,33 @@
-"""PyTorchJob, Indexed Job, JobSet and TrainJob."""
+"""PyTorchJob, MPIJob, Indexed Job, JobSet and TrainJob."""
+
+import re
 
 from ..api.model import Json
 from ..errors import UserError
 from ..plan.templates import merge
-from .pods import Role, assemble, read_metadata, read_role
+from .pods import assemble, read_metadata, read_role
 from .reading import Fields, Imported, without_empty
+from .rendezvous import Role
+from .schedulers import read_gang, read_mpi_job
+from .workers import count_workers
 
 RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
 
 
 def _run_policy(policy: Fields) -> Json:
-    numbers = {key: policy.number(key) for key in ("activeDeadlineSeconds", "ttlSecondsAfterFinished")}
-    policy.ignore(backoffLimit=0, cleanPodPolicy="None")
+    numbers = {key: policy.number(key) for key in ("activeDeadlineSeconds", "ttlSecondsAfterFinished", "backoffLimit")}
+    policy.ignore(cleanPodPolicy="None")
     return without_empty({**numbers, "suspend": policy.take("suspend", bool) or None})
 
 
-def _workers(fields: Fields, key: str, role: Json, notes: list[str]) -> int | None:
-    value = fields.take(key)
-    if value is None or str(value).isdecimal():
-        return value and int(str(value)[:9])
-    resources = role.get("resources")
-    gpus = str(Fields(resources, "resources").inside("limits").take("nvidia.com/gpu", default=1))
-    notes.append(f"{key}: {value} became processesPerPod: {gpus}, from the GPU limit")
-    return int(gpus[:9]) if gpus.isdecimal() and int(gpus[:9]) else 1
+def _kubeflows_port(settings: Json) -> int | None:
+    """Only if the job names it. With its default the command takes MASTER_PORT, which is ours now."""
+    containers = settings.get("podTemplate", {}).get("spec", {}).get("containers", ())
+    ports = [
+        port for container in containers if isinstance(container.get("ports"), list) for port in container["ports"]
+    ]
+    named = [port for port in ports if isinstance(port, dict) and port.get("name") == "pytorchjob-port"]
+    return Fields(named[0], "ports").number("containerPort") if named else None
 
 
 def pytorch_job(document: Fields, others: list[Json]) -> Imported:
@@ -33,16 +38,35 @@ def pytorch_job(document: Fields, others: list[Json]) -> Imported:
     for name in (name for name in ("Master", "Worker") if name in replica_specs):
         replica = replica_specs.inside(name)
         replica.ignore(restartPolicy="Never")
-        roles.append(Role(read_role(replica.inside("template"), "pytorch", notes), replica.number("replicas", 1) or 0))
-    last, elastic = roles[-1].settings if roles else {}, spec.inside("elasticPolicy")
-    workers = _workers(spec, "nprocPerNode", last, notes) or _workers(elastic, "nProcPerNode", last, notes)
-    policy = {"successPolicy": "Federator"} if has_master else {}  # Kubeflow asks only the master
-    return assemble(metadata, roles, notes, processesPerPod=workers, **policy, **_run_policy(spec.inside("runPolicy")))
+        settings = read_role(replica.inside("template"), "pytorch", notes)
+        names = re.escape(f"{metadata.original}-{name.lower()}-")
+        roles.append(Role(settings, replica.number("replicas", 1) or 0, names, _kubeflows_port(settings)))
+    own, elastic = spec.take("nprocPerNode"), spec.inside("elasticPolicy").take("nProcPerNode")
+    running = [role.settings for role in roles if role.replicas] or [{}]
+    workers = count_workers(running, "nprocPerNode", elastic if own is None else own, "auto", notes)
+    success = {"successPolicy": "Federator"} if has_master else {}  # Kubeflow asks only the master
+    policy = spec.inside("runPolicy")
+    read_gang(policy.inside("schedulingPolicy"), "priorityClass", metadata.fields, roles, notes)
+    return assemble(metadata.fields, roles, notes, processesPerPod=workers, **success, **_run_policy(policy))
+
+
+def mpi_job(document: Fields, others: list[Json]) -> Imported:
+    notes: list[str] = []
+    metadata, spec = read_metadata(document, notes), document.inside("spec")
+    role, slots = read_mpi_job(spec, metadata.original, notes)
+    policy = spec.inside("runPolicy")
+    policy.ignore(cleanPodPolicy=...)
+    read_gang(policy.inside("schedulingPolicy"), "priorityClass", metadata.fields, [role], notes)
+    return assemble(metadata.fields, [role], notes, processesPerPod=slots if slots > 1 else None, **_run_policy(policy))
+
+
+def _flag_only(roles: list[Role], notes: list[str]) -> int | None:
+    return count_workers([role.settings for role in roles if role.replicas] or [{}], "", None, None, notes)
 
 
 def _job_role(job: Fields, main_name: str, notes: list[str]) -> Role:
     role = read_role(job.inside("template"), main_name, notes)
-    job.ignore(completionMode=..., backoffLimit=0, selector=..., manualSelector=..., podReplacementPolicy=...)
+    job.ignore(completionMode=..., selector=..., manualSelector=..., podReplacementPolicy=...)
     parallelism, completions = job.number("parallelism"), job.number("completions")
     if parallelism and completions and parallelism < completions:
         notes.append(f"all {completions} pods run at once, not {parallelism} at a time")
@@ -61,21 +85,27 @@ def indexed_job(document: Fields, others: list[Json]) -> Imported:
     role = _job_role(spec, "", notes)
     if not is_indexed and role.replicas > 1:
         raise UserError("this Job's pods have no ranks; import one with completionMode: Indexed")
-    return assemble(metadata, [_with_index(role)], notes, **_run_policy(spec))
+    # Only with a domain, without which it would not resolve; the job "resnet" may well speak of resnet-50.
+    role.names = re.escape(f"{metadata.original}-") + r"(?=[^\s.]+\.[a-z])"
+    workers = _flag_only([role], notes)
+    return assemble(metadata.fields, [_with_index(role)], notes, processesPerPod=workers, **_run_policy(spec))
 
 
 def job_set(document: Fields, others: list[Json]) -> Imported:
     notes: list[str] = []
     metadata, spec, roles = read_metadata(document, notes), document.inside("spec"), []
     for replicated in spec.each("replicatedJobs"):
-        replicated.ignore(name=..., groupName="default")
-        role = _job_role(replicated.inside("template", "spec"), "", notes)
-        copies = replicated.number("replicas", 1) or 0
-        roles.append(Role(_with_index(role).settings, role.replicas * copies))
-    if len(roles) > 1:
-        notes.append("JOB_COMPLETION_INDEX now counts over all pods, not within each Job")
+        replicated.ignore(groupName="default")
+        job = replicated.inside("template", "spec")
+        job.ignore(backoffLimit=0)
+        role, copies = _job_role(job, "", notes), replicated.number("replicas", 1) or 0
+        names = re.escape(f"{metadata.original}-{replicated.take('name')}-0-")
+        roles.append(Role(_with_index(role).settings, role.replicas * copies, names))
+        if copies > 1 or len(roles) > 1:
+            notes.append("JOB_COMPLETION_INDEX now counts over all pods, not within each Job")
     spec.ignore(network=...)
-    return assemble(metadata, roles, notes, **_run_policy(spec))
+    policy = {**_run_policy(spec), "backoffLimit": spec.inside("failurePolicy").number("maxRestarts")}
+    return assemble(metadata.fields, roles, notes, processesPerPod=_flag_only(roles, notes), **policy)
 
 
 def train_job(document: Fields, others: list[Json]) -> Imported:
@@ -114,18 +144,19 @@ def train_job(document: Fields, others: list[Json]) -> Imported:
                 template = merge(template, patched.inside("template", "spec").take("template", dict, {}))
     pod = Fields(template, "node.template")
     role = read_role(pod, "node", notes)
-    own_workers, usual_workers = (_workers(f, "numProcPerNode", role, notes) for f in (trainer, policy.inside("torch")))
+    own, usual = (fields.take("numProcPerNode") for fields in (trainer, policy.inside("torch")))
+    workers = count_workers([role], "numProcPerNode", usual if own is None else own, "auto", notes)
     count, usual_count = trainer.number("numNodes"), policy.number("numNodes", 1)
     spec.ignore(managedBy=...)
     imported = assemble(
-        metadata,
-        [Role(role, count or usual_count or 1)],
+        metadata.fields,
+        [Role(role, count or usual_count or 1, re.escape(f"{metadata.original}-node-0-"))],
         notes,
-        processesPerPod=own_workers or usual_workers,
+        processesPerPod=workers,
         **_run_policy(spec),
     )
     notes += [f"left out {path}" for fields in (runtime, pod) for path in fields.left_over()]
     return imported
 
 
-READERS = {"PyTorchJob": pytorch_job, "Job": indexed_job, "JobSet": job_set, "TrainJob": train_job}
+READERS = {"PyTorchJob": pytorch_job, "Job": indexed_job, "JobSet": job_set, "TrainJob": train_job, "MPIJob": mpi_job}

@@ -105,6 +105,8 @@ def configuration(entry: Json, workspace: Path) -> Imported:
 
     launcher = torchrun_flags([*command, *args]) or {}
     workers = launcher.get("nproc_per_node", "")
+    if workers and not workers.isdecimal():
+        notes.append(f"--nproc_per_node is {workers}; set processesPerPod to the number of workers that it starts")
     pods = launcher.get("nnodes", "") if launcher else size
     spec = {
         "command": command,

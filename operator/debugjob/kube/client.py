@@ -5,24 +5,21 @@ The kubernetes package supplies credentials and TLS. Its generated API classes t
 
 import asyncio
 import contextlib
+import dataclasses
+import functools
 import json
-import os
 import time
-import urllib.parse
-import urllib.request
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import aiohttp
-import yaml
-from kubernetes.aio import config
-from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
+import aiohttp_socks
 
 from ..api import names
 from ..api.model import Json
 from ..errors import UserError
+from .access import Access, load_access
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
@@ -31,7 +28,12 @@ _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=1
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _MOST_IN_FLIGHT = 32
 _PAGE_SIZE = 200
-_RELOAD_CREDENTIALS_SECONDS = 240  # tokens from kubeconfig plugins do not refresh themselves
+_RETRY_LOGIN_SECONDS = 2.0
+_GROUPS = {names.PLURAL: names.API_VERSION, "podgroups": names.POD_GROUP_VERSION}
+_UNREACHABLE = (
+    *(aiohttp.ClientError, OSError, asyncio.IncompleteReadError),
+    *(aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError),
+)
 
 
 class ApiError(UserError):
@@ -40,6 +42,7 @@ class ApiError(UserError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+        self.is_final = status in (401, 403)  # trying again cannot help
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,8 @@ class ClusterChoice:
     namespace: str | None = None
 
 
-@dataclass(frozen=True)
-class _Context:
-    name: str | None  # None inside a pod
-    namespace: str | None
-
-
 def resource_path(plural: str, namespace: str | None, name: str | None = None) -> str:
-    root = f"/apis/{names.API_VERSION}" if plural == names.PLURAL else "/api/v1"
+    root = f"/apis/{_GROUPS[plural]}" if plural in _GROUPS else "/api/v1"
     return "/".join([root, *(["namespaces", namespace] if namespace else []), plural, *([name] if name else [])])
 
 
@@ -66,63 +63,74 @@ class Kube:
 
     def __init__(self, choice: ClusterChoice) -> None:
         self._choice = choice
-        self._loaded_at = 0.0
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._renewing = asyncio.Lock()
+        self._login_problem = ""
+        self._failed_at = 0.0
+        self._has_been_let_in = False
 
     async def __aenter__(self) -> Self:
-        self._configuration, context = await self._load(self._choice.context)
-        self._context = context.name
-        self.host = str(self._configuration.host)
-        self.namespace = self._choice.namespace or context.namespace or "default"
-        # Not aiohttp's trust_env, which reads ~/.netrc for every request and fails if that holds a default login.
-        url = urllib.parse.urlsplit(self.host)
-        proxies = {} if urllib.request.proxy_bypass(url.netloc) else urllib.request.getproxies()
-        self._proxy = self._configuration.proxy or proxies.get(url.scheme)
-        self._tls = RESTClientObject(self._configuration).ssl_context
+        access = self._access = await load_access(self._choice.kubeconfig, self._choice.context)
+        self.host = access.host
+        self.namespace = self._choice.namespace or access.namespace or "default"
+        self._is_socks = (access.proxy or "").startswith("socks")
         # No connection limit: each port-forward and followed log holds one.
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=self._tls))
+        connector = aiohttp.TCPConnector(limit=0) if not self._is_socks else _through_socks(access.proxy or "")
+        # Not trust_env, which reads ~/.netrc for every request and fails if that holds a default login.
+        self._session = aiohttp.ClientSession(connector=connector)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def _load(self, context: str | None) -> tuple[Configuration, _Context]:
-        self._loaded_at = time.monotonic()
-        configuration, given = Configuration(), self._choice.kubeconfig
-        path = given or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-        found = any(os.path.exists(os.path.expanduser(part)) for part in path.split(os.pathsep))
-        try:
-            if not found and not given and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-                with open("/var/run/secrets/kubernetes.io/serviceaccount/namespace") as file:
-                    return configuration, _Context(None, file.read().strip())
-            load: Any = config.load_kube_config
-            loaded = (await load(path, context, configuration, persist_config=False)).current_context
-            return configuration, _Context(loaded["name"], loaded["context"].get("namespace"))
-        except (config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError) as error:
-            cause = str(error).splitlines()[0] if found else "there is no such file"
-            raise UserError(
-                f"cannot use the kubeconfig {path}: {cause}. "
-                "Choose a cluster with --kubeconfig or --context, or add --local for a local run"
-            ) from None
-
-    async def _renew_credentials(self) -> None:
+    async def _renew(self, stale: Access) -> None:
         """The user may have turned kubectl to another cluster since. We stay, on the old credentials if need be."""
-        with contextlib.suppress(UserError):
-            configuration, _ = await self._load(self._context)
-            if configuration.host == self.host:
-                self._configuration = configuration
+        async with self._renewing:
+            if self._access is not stale or time.time() < self._failed_at + _RETRY_LOGIN_SECONDS:
+                return
+            try:
+                fresh = await load_access(self._choice.kubeconfig, stale.context)
+                if fresh.host != self.host:
+                    raise UserError("its kubeconfig now names another cluster")
+            except UserError as error:
+                self._login_problem, self._failed_at = str(error), time.time()
+                return
+            tls = stale.tls if fresh.identity == stale.identity else fresh.tls  # which keys the open connections
+            self._access, self._login_problem = dataclasses.replace(fresh, tls=tls, proxy=stale.proxy), ""
 
-    async def _options(self, headers: dict[str, str]) -> dict[str, Any]:
-        if time.monotonic() - self._loaded_at > _RELOAD_CREDENTIALS_SECONDS:
-            await self._renew_credentials()
-        if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
-            headers = {**headers, "Authorization": token}
+    def _options(self, access: Access, headers: dict[str, str]) -> dict[str, Any]:
+        if self._is_socks and access.server_name:  # its connector takes no name for the server
+            wrap = functools.partial(type(access.tls).wrap_bio, access.tls)
+            access.tls.wrap_bio = lambda *a, **k: wrap(*a, **{**k, "server_hostname": access.server_name})  # type: ignore[method-assign]
         return {
-            "headers": headers,
-            "proxy": self._proxy,
-            "server_hostname": self._configuration.tls_server_name,
+            "headers": [*headers.items(), *access.headers],
+            "proxy": None if self._is_socks else access.proxy,
+            "server_hostname": access.server_name,
+            "ssl": access.tls,
         }
+
+    async def _send(self, send: Callable[..., Awaitable[Any]], headers: dict[str, str]) -> Any:
+        """A credential may expire early, or be revoked, so a refusal of it is worth one more try with a new one."""
+        if time.time() >= self._access.renew_at:
+            await self._renew(self._access)
+        for is_last in (False, True):
+            access = self._access
+            try:
+                with self._reaching_the_server():
+                    response = await send(**self._options(access, headers))
+                    if isinstance(response, aiohttp.ClientResponse):
+                        await _raise_refusal(response)
+            except ApiError as error:
+                if error.status != 401:
+                    raise
+                if not is_last:
+                    await self._renew(access)
+            else:
+                self._has_been_let_in = True
+                return response
+        refusal = ApiError(401, self._login_problem or "the cluster did not accept your credentials; log in again")
+        refusal.is_final = not self._has_been_let_in  # a session waits for its user to log in again
+        raise refusal
 
     @contextlib.contextmanager
     def _reaching_the_server(self) -> Iterator[None]:
@@ -130,23 +138,24 @@ class Kube:
             yield
         except aiohttp.WSServerHandshakeError as error:
             raise ApiError(error.status, f"the API server answered {error.status}") from None
-        except (aiohttp.ClientError, OSError) as error:
+        except aiohttp.ClientHttpProxyError as error:  # its text would hold the proxy's password
+            raise ApiError(0, f"cannot reach the cluster at {self.host}: its proxy answered {error.status}") from None
+        except _UNREACHABLE as error:
             cause = str(error) or "it did not answer in time"
-            raise ApiError(0, f"cannot reach the cluster at {self._configuration.host}: {cause}") from None
+            route = " through its proxy" * bool(self._access.proxy)
+            raise ApiError(0, f"cannot reach the cluster at {self.host}{route}: {cause}") from None
 
     async def request(self, method: str, path: str, body: Json | list[Json] | None = None, **query: str) -> Json:
         """A PATCH with a list is a JSON patch; with a dict, a merge patch."""
         patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
-        options = await self._options({"Content-Type": f"application/{patch if method == 'PATCH' else 'json'}"})
+        headers = {"Content-Type": f"application/{patch if method == 'PATCH' else 'json'}"}
         data = None if body is None else json.dumps(body)
-        url = self._configuration.host + path
+        send = functools.partial(
+            self._session.request, method, self.host + path, data=data, params=query, timeout=_REQUEST_TIMEOUT
+        )
         with self._reaching_the_server():
-            async with (
-                self._slots,
-                self._session.request(method, url, data=data, params=query, timeout=_REQUEST_TIMEOUT, **options) as got,
-            ):
-                await _raise_refusal(got)
-                result: Json = await got.json()
+            async with self._slots, await self._send(send, headers) as response:
+                result: Json = await response.json()
                 return result
 
     async def items(self, path: str, **query: str) -> AsyncIterator[Json]:
@@ -160,11 +169,9 @@ class Kube:
             query["continue"] = page["metadata"]["continue"]
 
     async def stream(self, path: str, **query: str) -> AsyncIterator[bytes]:
-        options = await self._options({})
-        url = self._configuration.host + path
+        send = functools.partial(self._session.get, self.host + path, params=query, timeout=_STREAM_TIMEOUT)
         with self._reaching_the_server():
-            async with self._session.get(url, params=query, timeout=_STREAM_TIMEOUT, **options) as response:
-                await _raise_refusal(response)
+            async with await self._send(send, {}) as response:
                 async for chunk in response.content.iter_any():
                     yield chunk
 
@@ -172,13 +179,12 @@ class Kube:
         """The metadata of each object that changes after `version`, until the watch breaks or has expired."""
         query = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_SECONDS)}
         while True:
-            options = await self._options({"Accept": _ONLY_METADATA})
             query |= {"labelSelector": selector, "resourceVersion": version}
+            send = functools.partial(
+                self._session.get, self.host + path, params=query, timeout=_WATCH_TIMEOUT, read_bufsize=2**21
+            )
             with self._reaching_the_server():
-                async with self._session.get(
-                    self.host + path, params=query, timeout=_WATCH_TIMEOUT, read_bufsize=2**21, **options
-                ) as response:
-                    await _raise_refusal(response)
+                async with await self._send(send, {"Accept": _ONLY_METADATA}) as response:
                     async for line in response.content:
                         event = json.loads(line)
                         if event["type"] == "ERROR":
@@ -187,14 +193,22 @@ class Kube:
                         yield event["object"]["metadata"]
 
     async def websocket(self, path: str, **query: str) -> Any:
-        options = await self._options({})
-        url = self._configuration.host + path
-        with self._reaching_the_server():
+        async def connect(**options: Any) -> Any:
             async with asyncio.timeout(_REQUEST_TIMEOUT.total):
                 # The heartbeat keeps proxies from closing a stream during a long pause, and notices a dead one.
                 return await self._session.ws_connect(
-                    url, params=query, protocols=["v4.channel.k8s.io"], heartbeat=20, **options
+                    self.host + path, params=query, protocols=["v4.channel.k8s.io"], heartbeat=20, **options
                 )
+
+        return await self._send(connect, {})
+
+
+def _through_socks(proxy: str) -> aiohttp.BaseConnector:
+    """The proxy looks the server's name up, as for kubectl."""
+    try:
+        return aiohttp_socks.ProxyConnector.from_url(proxy.replace("socks5h:", "socks5:", 1), rdns=True, limit=0)
+    except ValueError:
+        raise UserError("the SOCKS proxy's address is incomplete; write socks5://HOST:PORT") from None
 
 
 async def _raise_refusal(response: aiohttp.ClientResponse) -> None:
@@ -205,6 +219,4 @@ async def _raise_refusal(response: aiohttp.ClientResponse) -> None:
         message = json.loads(text)["message"]
     except (ValueError, LookupError, TypeError):
         message = text.strip()[:200]
-    if response.status == 401:
-        message = "the cluster did not accept your credentials; log in again"
     raise ApiError(response.status, message)

@@ -11,7 +11,8 @@ from pathlib import Path
 from ..api.spec import DebugJob
 from ..errors import UserError
 from ..plan.expand import expand
-from ..plan.ranks import RankPlan, main_container
+from ..plan.ranks import RankPlan
+from ..plan.templates import main_container
 from ..wire import environment
 
 _BOOT = Path(__file__).parent.parent / "agent" / "boot"
@@ -44,6 +45,8 @@ def command_for(plan: RankPlan, directory: Path, caller: Mapping[str, str]) -> C
     cwd = directory / plan.working_dir if plan.working_dir and relative else directory
     if not cwd.is_dir():
         raise UserError(f"workingDir {plan.working_dir} is not a directory in {directory}; create it or change it")
+    if not plan.command and (not plan.args or plan.args[0].startswith("-")):
+        raise UserError("a local run has no image, and so no ENTRYPOINT; give the job a command")
     words = [expand(word, own) for word in (*plan.command, *plan.args)]
     return Command(words, {**inherited, "PWD": str(cwd), **own}, str(cwd))
 
@@ -69,6 +72,8 @@ def _ignored(job: DebugJob, plans: list[RankPlan]) -> Iterator[str]:
         yield "suspend"
     for plan in plans[:2]:
         main, pod = main_container(plan.pod_template), plan.pod_template.get("spec", {})
+        if not plan.command:
+            yield "the image's ENTRYPOINT"
         if plan.working_dir and os.path.isabs(plan.working_dir):
             yield f"the absolute workingDir {plan.working_dir}"
         yield from (f"the mount at {mount.get('mountPath')}" for mount in main.get("volumeMounts", ()))

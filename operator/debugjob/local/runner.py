@@ -26,10 +26,12 @@ from ..wire.ranks import name_ranks
 from ..wire.state import StateReport
 from .checking import Checking
 from .commands import command_for, ignored_locally, with_agent
+from .gpus import visible_gpus, with_own_gpus
 from .rank import RankProcess
 
 _SETTLE_SECONDS = 1.0  # for a victim's culprit to end too
 _AGENT_SECONDS = 30.0
+_SIGNAL_SECONDS = 0.5
 _RECORD_SECONDS = 0.05  # between writes of the record, since each step changes every rank's state twice
 _DEADLINE_CODE = 124
 
@@ -90,9 +92,11 @@ class LocalJob:
         await self._cleanup.aclose()
 
     async def _start(self) -> None:
-        site = Site("127.0.0.1", _free_port(), str(self.run.directory / "files-{role}"))
+        gpus = await asyncio.to_thread(visible_gpus, os.environ)
+        site = Site("127.0.0.1", _free_port(), str(self.run.directory / "files-{role}"), has_gpus=bool(gpus))
         plans = list(plan_ranks(self.job, site))
         commands = [command_for(plan, self._directory, os.environ) for plan in plans]
+        commands = with_own_gpus(commands, plans, gpus, self.job.spec.processes_per_pod, self._console.say)
         if ignored := ignored_locally(self.job, plans):
             self._console.say(f"a local run ignores {', '.join(ignored)}")
         for plan, command in zip(plans, commands, strict=True):
@@ -246,7 +250,12 @@ class LocalJob:
             self._record()
         for process in self._ranks:
             process.stop()
+        # Only once the signal has come, which ends a program that does not handle it.
+        loop = asyncio.get_running_loop()
+        releases = [loop.call_later(_SIGNAL_SECONDS, sidecar.release) for sidecar in self._sidecars.values()]
         await asyncio.gather(*self._running, return_exceptions=True)
+        for release in releases:
+            release.cancel()
         await asyncio.gather(*(sidecar.stop() for sidecar in self._sidecars.values()))
         if not self._running:
             self.run.remove()

@@ -59,25 +59,31 @@ async def run_wrapped(words: list[str], port: int, wait: bool, say: Callable[[st
             settings |= {environment.WAIT_AT_START: str(int(wait)), environment.EXIT_NOTES: f"{directory}/notes"}
             sidecar = Sidecar(settings, _no_peers, _SomeoneElses(), shares_files=False)
             await sidecar.start(port, shared=False)
-        except (OSError, OverflowError) as error:
+        except (OSError, OverflowError, UserError) as error:
             say(f"the command runs without debugging, since port {port} cannot be opened: {error}")
             return await _run(command)
         stack.push_async_callback(sidecar.stop)
         say(f"rank {rank} debug port 127.0.0.1:{port} on {socket.gethostname()}")
-        code = await _run(with_agent(command, settings))
+        code = await _run(with_agent(command, settings), sidecar.release)
         return code or 143 * (sidecar.run_dir / environment.ENDED_MARKER).exists()
 
 
-async def _run(command: Command) -> int:
+async def _run(command: Command, on_termination: Callable[[], None] = lambda: None) -> int:
     try:
         child = subprocess.Popen(command.command, env=command.env, close_fds=False)  # MPI passes descriptors on
     except OSError as error:
         raise UserError(f"cannot run {command.command[0]}: {error.strerror}; check the command after --") from None
+
+    def pass_on(number: int) -> None:
+        child.send_signal(number)
+        if number == signal.SIGTERM:
+            on_termination()
+
     loop = asyncio.get_running_loop()
     for number in _PASSED_ON:
         if number == signal.SIGINT and os.isatty(0):  # a terminal sends it to the command too
             loop.add_signal_handler(number, lambda: None)
         elif signal.getsignal(number) != signal.SIG_IGN:
-            loop.add_signal_handler(number, child.send_signal, number)
+            loop.add_signal_handler(number, pass_on, number)
     code = await asyncio.to_thread(child.wait)
     return code if code >= 0 else 128 - code

@@ -39,8 +39,9 @@ def service(job: DebugJob, rank: int) -> Json:
         "selector": {names.JOB_LABEL: job.metadata.name, names.RANK_LABEL: str(rank)},
     }
     if ports:
+        targets = {**ports, "debug": job.spec.debug_port_of(rank)}
         spec["ports"] = [
-            {"name": name, "port": port, "targetPort": port, "protocol": "TCP"} for name, port in ports.items()
+            {"name": name, "port": port, "targetPort": targets[name], "protocol": "TCP"} for name, port in ports.items()
         ]
     metadata = child_metadata(job, names.rank_name(job.metadata.name, rank), rank)
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}

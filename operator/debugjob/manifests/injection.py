@@ -1,5 +1,6 @@
 """What a pod gains while debugging is on: the launcher, the agent and the sidecar."""
 
+import secrets
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -45,18 +46,25 @@ def awaits_master_ip(pod: Json) -> bool:
 def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> Json:
     spec = pod["spec"]
     name, port = job.metadata.name, job.spec.debug.port
+    is_shared = job.spec.uses_host_network
     namespace = f" -n {job.metadata.namespace}" if job.metadata.namespace else ""
-    hint = f"debugjob debug{namespace} {name}, or kubectl port-forward{namespace} svc/{plan.name} {port}"
+    hint = f"debugjob debug{namespace} {name}"
+    if not is_shared:
+        hint += f", or kubectl port-forward{namespace} svc/{plan.name} {port}"
     settings = debug_environment(job, plan.rank, f"{_VOLUME}/run", hint)
 
     main = {key: value for key, value in spec["containers"][0].items() if key not in KILLING_PROBES}
-    main["command"] = [f"{_VOLUME}/tools/launch", *plan.command]
     main_env = {
         **settings,
         **record_environment(job, plan.rank, _record_hint(job, f"debugjob replay{namespace} {name} --rank {{rank}}")),
         environment.DEBUGPY_DIR: f"{_VOLUME}/tools/debugpy",
         environment.EXIT_NOTES: main.get("terminationMessagePath", "/dev/termination-log"),
     }
+    if plan.command or main.get("command"):
+        main["command"] = [f"{_VOLUME}/tools/launch", *main["command"]]
+    else:  # see images/sidecar/preload.c
+        has_own = any(entry["name"] == "LD_PRELOAD" for entry in main["env"])
+        main_env["LD_PRELOAD"] = f"{_VOLUME}/tools/preload.so" + ":$(LD_PRELOAD)" * has_own
     mounts = [{"name": "debugjob", "mountPath": _VOLUME}]
     volumes: list[Json] = [{"name": "debugjob", "emptyDir": {}}]
     main["volumeMounts"] = [*main["volumeMounts"], *mounts]
@@ -72,14 +80,19 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
             {"name": "debugjob", "mountPath": "/etc/hosts", "subPath": "hosts"},
         ]
     if job.spec.sync and names.AWAITS_SOURCE_ANNOTATION in (job.metadata.annotations or {}):
-        main_env[environment.AWAIT_SOURCE] = "1"
+        main_env[environment.AWAIT_SOURCE] = settings[environment.AWAIT_SOURCE] = "1"
     main["env"] = [*main["env"], *_env_list(main_env)]
+    debug_port, state_port = job.spec.debug_port_of(plan.rank), names.STATE_PORT + plan.rank * is_shared
+    if is_shared:
+        settings[environment.TOKEN] = secrets.token_hex(16)
+    if spec.get("hostNetwork"):  # so that the scheduler finds a node on which it is free
+        main["ports"] = [*main.get("ports", ()), {"name": "debugjob-debug", "containerPort": debug_port}]
 
     common = {
         "image": sidecar.image,
         "imagePullPolicy": sidecar.pull_policy,
         "resources": sidecar.resources,
-        "securityContext": _locked_down(spec),
+        "securityContext": _locked_down(spec, main),
         "volumeMounts": mounts,
     }
     peers = f"{names.rank_name(name, 0).removesuffix('0')}{{rank}}"
@@ -89,9 +102,12 @@ def inject(pod: Json, job: DebugJob, plan: RankPlan, sidecar: SidecarConfig) -> 
             "name": names.SIDECAR_CONTAINER,
             **common,
             "restartPolicy": "Always",
-            "args": [str(port), "$(POD_IP)", str(names.STATE_PORT), peers, str(job.spec.world_size)],
+            "args": [str(debug_port), "$(POD_IP)", str(names.STATE_PORT), peers, str(job.spec.world_size)],
             "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}, *_env_list(settings)],
-            "ports": [{"name": "debugjob-state", "containerPort": names.STATE_PORT}],
+            "ports": [{"name": "debugjob-state", "containerPort": state_port}],
+            # Not a startup probe, with which a sidecar that cannot start would keep the job from starting.
+            "lifecycle": {"postStart": {"exec": {"command": ["/opt/debugjob/await-sidecar", f"{_VOLUME}/run"]}}},
+            "readinessProbe": {"tcpSocket": {"port": state_port}, "periodSeconds": 2, "timeoutSeconds": 10},
         },
     ]
     if recorded_ranks(job, plan.rank):
@@ -158,14 +174,16 @@ def _env_list(variables: dict[str, str]) -> list[Json]:
     return [{"name": name, "value": value} for name, value in variables.items()]
 
 
-def _locked_down(pod_spec: Json) -> Json:
+def _locked_down(pod_spec: Json, main: Json) -> Json:
     context: Json = {
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
         "readOnlyRootFilesystem": True,
         "runAsNonRoot": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
     }
+    # OpenShift's anyuid allows no profile. Where Pod Security wants one, the pod's own is inherited.
+    if "seccompProfile" in (main.get("securityContext") or {}):
+        context["seccompProfile"] = {"type": "RuntimeDefault"}
     # Otherwise no UID is named, so that a cluster may assign one.
     if (pod_spec.get("securityContext") or {}).get("runAsUser") == 0:
         context["runAsUser"] = 65532

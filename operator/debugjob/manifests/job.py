@@ -5,6 +5,7 @@ from ..api.spec import IMAGE_RULE, DebugJob
 from ..errors import UserError
 from ..plan.ranks import plan_rank, plan_ranks
 from .children import config_map, service
+from .gangs import volcano_group
 from .injection import SidecarConfig
 from .pod import cluster_site, pod
 
@@ -20,4 +21,5 @@ def supporting_objects(job: DebugJob) -> list[Json]:
 def all_objects(job: DebugJob, sidecar: SidecarConfig) -> list[Json]:
     if not IMAGE_RULE.holds(job.spec):
         raise UserError(IMAGE_RULE.message)
-    return [*supporting_objects(job), *(pod(job, plan, 1, sidecar) for plan in plan_ranks(job, cluster_site(job)))]
+    pods = (pod(job, plan, 1, sidecar) for plan in plan_ranks(job, cluster_site(job)))
+    return [*supporting_objects(job), *filter(None, [volcano_group(job, 1)]), *pods]

@@ -5,11 +5,11 @@ from ..api.model import Json
 from ..api.spec import DebugJob
 from ..plan.ranks import RankPlan, Site
 from ..plan.templates import merge
-from .children import child_metadata, digest, file_keys, files_name
+from .children import child_metadata, file_keys, files_name
+from .gangs import GROUP_ANNOTATION, KUEUE_LABEL, kueue_group, volcano_group
 from .injection import SidecarConfig, inject
 
 FILES_DIR = "/etc/debugjob/files"
-_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def cluster_site(job: DebugJob) -> Site:
@@ -20,8 +20,10 @@ def pod(job: DebugJob, plan: RankPlan, attempt: int, sidecar: SidecarConfig) -> 
     """Our defaults, then the user's template, then what a rank cannot work without."""
     metadata = child_metadata(job, plan.name, plan.rank)
     metadata["labels"][names.ATTEMPT_LABEL] = str(attempt)
-    if queue := (job.metadata.labels or {}).get(_QUEUE_LABEL):
-        metadata = merge(metadata, _pod_group(job, queue, attempt))
+    if queue := (job.metadata.labels or {}).get(KUEUE_LABEL):
+        metadata = merge(metadata, kueue_group(job, queue, attempt))
+    if group := volcano_group(job, attempt):
+        metadata["annotations"] = {**metadata.get("annotations", {}), GROUP_ANNOTATION: group["metadata"]["name"]}
     defaults = {
         "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": names.MAIN_CONTAINER}},
         "spec": {
@@ -35,6 +37,8 @@ def pod(job: DebugJob, plan: RankPlan, attempt: int, sidecar: SidecarConfig) -> 
     required = {"metadata": metadata, "spec": {"restartPolicy": "Never"}}
     manifest = {"apiVersion": "v1", "kind": "Pod", **merge(merge(defaults, plan.pod_template), required)}
     spec = manifest["spec"]
+    if spec.get("hostNetwork"):
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")  # or MASTER_ADDR would not resolve
     main = _main_container(plan, spec["containers"][0])
     spec["containers"] = [main, *spec["containers"][1:]]
     spec["volumes"] = list(spec.get("volumes", ()))
@@ -48,18 +52,6 @@ def pod(job: DebugJob, plan: RankPlan, attempt: int, sidecar: SidecarConfig) -> 
         spec["volumes"].append({"name": "debugjob-files", "configMap": {"name": files_name(job, plan), "items": items}})
         main["volumeMounts"].append({"name": "debugjob-files", "mountPath": FILES_DIR, "readOnly": True})
     return inject(manifest, job, plan, sidecar) if job.spec.debug.enabled else manifest
-
-
-def _pod_group(job: DebugJob, queue: str, attempt: int) -> Json:
-    """Kueue admits the pods together. Each attempt is a group of its own, since no pod is ever replaced singly."""
-    group = f"{job.metadata.name}-{digest([job.metadata.uid, attempt])[:8]}"
-    return {
-        "labels": {_QUEUE_LABEL: queue, "kueue.x-k8s.io/pod-group-name": group},
-        "annotations": {
-            "kueue.x-k8s.io/pod-group-total-count": str(job.spec.world_size),
-            "kueue.x-k8s.io/retriable-in-group": "false",
-        },
-    }
 
 
 def restricted(manifest: Json) -> Json:

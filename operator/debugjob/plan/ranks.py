@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from ..api.container import EnvVar, RankSettings
 from ..api.model import Json
-from ..api.names import MAIN_CONTAINER, rank_name
+from ..api.names import rank_name
 from ..api.spec import DebugJob, JobSpec, Role
+from .accelerators import may_have_gpus
 from .launchers import FLOWER_DEFAULTS, uses_flower, with_machine_flags
-from .templates import merge
+from .templates import main_container, merge
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Site:
     master_addr: str
     master_port: int
     files_dir: str  # may hold {role}
+    has_gpus: bool | None = None  # None where each pod asks for its own
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class RankPlan:
     role: Role
     name: str
     image: str | None
-    command: list[str]
+    command: list[str]  # empty for the image's ENTRYPOINT
     args: list[str]
     env: list[EnvVar]  # in order, with $(VAR) not yet expanded
     unset_env: list[str]
@@ -57,12 +59,13 @@ def plan_rank(job: DebugJob, site: Site, rank: int) -> RankPlan:
     if uses_flower([*command, *args]):
         ours |= FLOWER_DEFAULTS
     env = [EnvVar(name=name, value=value) for name, value in ours.items() if name not in unset]
-    resources = own.resources or spec.resources
-    has_gpus = any("gpu" in name for name in (resources and resources.limits) or ())
+    given = own.resources or spec.resources
+    resources = given.to_json() if given else None
+    template = merge(*(part.pod_template.to_json() if part.pod_template else {} for part in (spec, own)))
+    has_gpus = may_have_gpus(resources, template) if site.has_gpus is None else site.has_gpus
     words = with_machine_flags([*command, *args], spec, rank, (site.master_addr, site.master_port), has_gpus)
     if len(words) > len(command) + len(args):
-        command, args = words, []
-    template = merge(*(part.pod_template.to_json() if part.pod_template else {} for part in (spec, own)))
+        command, args = (words, []) if command else ([], words)
     return RankPlan(
         rank=rank,
         role=role_of(rank),
@@ -73,7 +76,7 @@ def plan_rank(job: DebugJob, site: Site, rank: int) -> RankPlan:
         env=_without_overridden([*env, *_template_environment(template), *(spec.env or ()), *(own.env or ())]),
         unset_env=unset,
         working_dir=own.working_dir or spec.working_dir,
-        resources=resources.to_json() if resources else None,
+        resources=resources,
         files=files,
         pod_template=template,
     )
@@ -100,11 +103,6 @@ def _torch_environment(spec: JobSpec, site: Site, rank: int) -> dict[str, str]:
     if spec.processes_per_pod == 1:  # given LOCAL_RANK, Lightning would not start its own workers
         variables.update(LOCAL_RANK=0, LOCAL_WORLD_SIZE=1)
     return {name: str(value) for name, value in variables.items()}
-
-
-def main_container(template: Json) -> Json:
-    containers = template.get("spec", {}).get("containers", ())
-    return next((container for container in containers if container["name"] == MAIN_CONTAINER), {})
 
 
 def _template_environment(template: Json) -> list[EnvVar]:

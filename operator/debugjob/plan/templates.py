@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..api.model import Json
+from ..api.names import MAIN_CONTAINER
 
 _MERGE_KEYS = {
     "containers": "name",
@@ -39,3 +40,8 @@ def _merge_lists(field: str, base: list[Json], overlay: list[Json]) -> list[Json
         # A volume or variable has one source, so the later one replaces it whole.
         items[name] = merge(items.get(name, {}), item) if field in ("containers", "initContainers") else item
     return list(items.values())
+
+
+def main_container(template: Json) -> Json:
+    containers = template.get("spec", {}).get("containers", ())
+    return next((container for container in containers if container["name"] == MAIN_CONTAINER), {})

@@ -17,14 +17,21 @@ from .state_port import StatePort
 
 async def _serve(debug_port: str, pod_ip: str, state_port: str, peer_name: str, world_size: str) -> None:
     hosts, state = [peer_name.format(rank=pod) for pod in range(int(world_size))], DebugState()
-    port = StatePort(state, hosts, int(os.environ[environment.POD_RANK]), int(state_port))
+    pod, token = int(os.environ[environment.POD_RANK]), os.environ.get(environment.TOKEN, "")
+    port = StatePort(state, hosts, pod, int(state_port), port_step=int(bool(token)))
     launcher = PodLauncher(Path(os.environ[environment.RUN_DIR]))
     sidecar = Sidecar(os.environ, port.others, launcher, shares_files=False, state=state)
+    sidecar.port.token = token
+    # A sidecar that has died may come back beside a command that runs.
+    has_begun = (sidecar.run_dir / environment.LAUNCHER_BELL).exists()
+    is_awaited = (sidecar.run_dir / environment.AWAITING_SOURCE_MARKER).exists()
+    sidecar.await_source(is_awaited or (environment.AWAIT_SOURCE in os.environ and not has_begun))
     port.feed = Feed(sidecar.evidence.journal, sidecar.hold)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     await sidecar.start(int(debug_port), shared=True)
-    state_server = await asyncio.start_server(port.serve, pod_ip, int(state_port), backlog=1024)
+    state_server = await port.listen(pod_ip)
+    sidecar.mark(environment.LISTENING_MARKER)
     await stopping.wait()
     print(environment.LAST_WORDS + json.dumps(sidecar.evidence.last_words(), separators=(",", ":")), flush=True)
     state_server.close()

@@ -13,7 +13,10 @@ From an agent:
     identity {rank}                      its rank, once torch knows it
     facts {rank, facts}                  from its probes, each as its type and itself; see wire/training.py
     dap {token}                          first on a second connection, which then carries DAP
+From the launcher:
+    terminating                          it has passed SIGTERM on
 To an agent:
+    release                              end every stop, hold and wait, and begin no other
     answer {id, value}
     preload, wake {token}, sleep         import, start or stop the debugger
     watch {lines, functions}             where a worker should ask to be promoted

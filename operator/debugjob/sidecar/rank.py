@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ..errors import UserError
 from ..hub.client import View
 from ..hub.member import Member
 from ..hub.peer import Peer
@@ -61,6 +62,7 @@ class Sidecar:
         self._watched: Json = {}
         self._changed = asyncio.Event()
         self._wait_deadline: float | None = None
+        self._is_released = False
         self._servers: list[asyncio.Server] = []
 
     async def start(self, debug_port: int, shared: bool) -> int:
@@ -69,9 +71,12 @@ class Sidecar:
         path = self.run_dir / environment.SOCKET
         loop = asyncio.get_running_loop()
         self._servers.append(await self.port.listen(debug_port, this_user_only=not shared))
-        self._servers.append(
-            await loop.create_unix_server(lambda: Process(self._receive, self._exited), path, backlog=512)
-        )
+        try:
+            server = await loop.create_unix_server(lambda: Process(self._receive, self._exited), path, backlog=512)
+        except OSError as error:
+            fix = "set DEBUGJOB_RUNS_DIR to a short path on a local disk"
+            raise UserError(f"cannot make the socket {path}: {error.strerror or error}; {fix}") from None
+        self._servers.append(server)
         os.chmod(path, 0o666 if shared else 0o600)
         self.tasks.spawn(Pulses(self.processes, self.state, self._stall_seconds, self._on_still).run())
         return int(self._servers[0].sockets[0].getsockname()[1])
@@ -98,9 +103,28 @@ class Sidecar:
         with contextlib.suppress(OSError):  # a marker only saves a round trip
             (self.run_dir / name).touch() if present else (self.run_dir / name).unlink()
 
+    def await_source(self, awaits: bool) -> None:
+        self.mark(environment.AWAITING_SOURCE_MARKER, awaits)
+        self.state.await_source(awaits)
+
+    def release(self) -> None:
+        """The command has been told to end. It gets its grace period to save its work, and not to stand paused."""
+        if self._is_released:
+            return
+        self._is_released = True
+        if self._session:
+            self._session.client.say(f"the pod of rank {self.rank} is being ended, so its debugger has let it go")
+        self.mark(environment.ATTACHED_MARKER, False)
+        self.mark(environment.RELEASED_MARKER)
+        for process in self.processes:
+            self._drop_member(process)
+            process.tell("release")
+        self.changed()
+
     def begin_anew(self) -> None:
         """Before the command runs again."""
-        self._wait_deadline = None
+        self._wait_deadline, self._is_released = None, False
+        self.await_source(False)
         for marker in (environment.HELD_MARKER, environment.ENDED_MARKER):
             self.mark(marker, False)
         self.mark(environment.RELEASED_MARKER, bool(self._session and self._session.is_configured))
@@ -177,6 +201,8 @@ class Sidecar:
                 self.processes[process] = None
                 self._wake(process)
                 self._send_watch(process)
+            case "terminating":
+                self.release()
             case "promoted":
                 process.kind = "program"
                 self._wake(process)
@@ -211,7 +237,7 @@ class Sidecar:
         self.changed()
 
     def _wake(self, process: Process) -> None:
-        if self._session and process.kind == "program" and process.member is None:
+        if self._session and process.kind == "program" and process.member is None and not self._is_released:
             token = secrets.token_hex(8)
             process.member = self._waking[token] = Member(self.rank, self.pod)
             self._session.add(process.member)

@@ -3,7 +3,7 @@
 debugjob/evidence {seconds, samples, readings}   a Report, after watching that long; see wire/report.py
 debugjob/describe             who this is
 debugjob/paused {isPaused}    another rank, which we may have no way to ask, is paused or no longer
-debugjob/prepare              the command's end no longer ends the rank, since its peers are about to be killed
+debugjob/prepare {expectsSource}   the command's end no longer ends the rank, since its peers are about to be killed
 debugjob/halt, debugjob/start
 debugjob/compare {digests}, debugjob/write {pieces}
 debugjob/recording {rank, follows}   its segments' sizes by name, and whether they are final
@@ -36,7 +36,7 @@ class Services:
         self._sidecar, self._launcher = sidecar, launcher
         self._overlay = Overlay(sync_dir, sidecar.run_dir / "synced") if sync_dir else None
         self._abandoned: asyncio.TimerHandle | None = None
-        self._is_halted = False
+        self._is_halted = self._expects_source = False
 
     def handlers(self) -> dict[str, Handler]:
         names = "evidence describe paused prepare halt start compare write recording read".split()  # noqa: SIM905
@@ -63,6 +63,7 @@ class Services:
 
     async def _prepare(self, arguments: Json) -> None:
         self._sidecar.mark(environment.RESTARTING_MARKER)
+        self._expects_source = self._expects_source or bool(arguments.get("expectsSource"))
         if self._abandoned:
             self._abandoned.cancel()
         self._abandoned = asyncio.get_running_loop().call_later(
@@ -70,7 +71,10 @@ class Services:
         )
 
     async def _finish_abandoned_restart(self) -> None:
-        if self._is_halted or not self._sidecar.processes:
+        is_down = self._is_halted or not self._sidecar.processes
+        if is_down and (self._expects_source or self._sidecar.state.awaits_source):
+            self._sidecar.await_source(True)  # what it has may be older than its peers'
+        elif is_down:
             await self._start({})
         else:
             self._sidecar.mark(environment.RESTARTING_MARKER, False)
@@ -78,12 +82,14 @@ class Services:
     async def _halt(self, arguments: Json) -> None:
         await self._prepare(arguments)
         self._is_halted = True
+        if self._expects_source:
+            self._sidecar.await_source(True)
         await self._launcher.halt()
 
     async def _start(self, arguments: Json) -> None:
         if self._abandoned:
             self._abandoned.cancel()
-        self._abandoned, self._is_halted = None, False
+        self._abandoned, self._is_halted, self._expects_source = None, False, False
         self._sidecar.begin_anew()
         await self._launcher.start()
 

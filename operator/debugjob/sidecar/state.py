@@ -13,7 +13,7 @@ _MERGE_GAP = 0.25  # a run of quick steps is one pause
 class DebugState:
     def __init__(self) -> None:
         self.current = "Detached"
-        self.is_stalled = False
+        self.is_stalled = self.awaits_source = False
         self.listeners: set[Callable[[], None]] = set()
         self._awaits_device = False
         self._pauses: deque[list[float]] = deque(maxlen=MAX_PAUSES)
@@ -36,6 +36,10 @@ class DebugState:
             self.is_stalled, self._awaits_device = is_stalled, awaits_device
             self._tell_listeners()
 
+    def await_source(self, awaits: bool) -> None:
+        self.awaits_source = awaits
+        self._tell_listeners()
+
     def _tell_listeners(self) -> None:
         for listener in list(self.listeners):
             listener()
@@ -45,4 +49,11 @@ class DebugState:
         if self.current in PAUSING:
             self._pauses[-1][1] = now
         pauses = tuple((round(now - began, 3), round(now - ended, 3)) for began, ended in self._pauses)
-        return StateReport(self.current, pauses, self.is_stalled, self._awaits_device, tells_training=True)
+        return StateReport(
+            self.current,
+            pauses,
+            self.is_stalled,
+            self._awaits_device,
+            tells_training=True,
+            awaits_source=self.awaits_source,
+        )

@@ -8,7 +8,9 @@ import asyncio
 import contextlib
 import logging
 import math
+import socket
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +26,8 @@ _ASK_SECONDS = 2.0
 _SWEEP_SECONDS = 8.0
 _ANSWER_SECONDS = 13.0  # less than an agent waits for its answer
 _MOST_AT_ONCE = 256
+_MOST_CALLERS = 1200  # all pods of the largest job may ask the first at once
+_READ_BYTES = 2048  # a caller has little to say
 _PODS_A_SECOND = 250  # that may ask again about a pause that goes on
 
 
@@ -47,8 +51,11 @@ class _Heard:
 
 
 class StatePort:
-    def __init__(self, own: DebugState, hosts: Sequence[str], index: int, port: int) -> None:
-        self._own, self._hosts, self._index, self._port = own, hosts, index, port
+    def __init__(self, own: DebugState, hosts: Sequence[str], index: int, port: int, port_step: int = 0) -> None:
+        """`port` is the first pod's. Pods that may share a node's network have a `port_step` of 1."""
+        self._own, self._hosts, self._index, self._port, self._port_step = own, hosts, index, port, port_step
+        self._callers: dict[asyncio.StreamWriter, str] = {}  # their addresses, oldest first
+        self._callers_at: Counter[str] = Counter()
         self._by_pod: dict[int, _Heard] = {}
         self._sweeping, self._asking = asyncio.Lock(), asyncio.Lock()
         self._swept_at = -math.inf
@@ -56,6 +63,38 @@ class StatePort:
         self._told = _Heard(StateReport("Detached"), -math.inf)  # by the pod that gathers
         self._gatherer = 0
         self.feed: Feed | None = None
+
+    def _port_of(self, pod: int) -> int:
+        return self._port + self._port_step * pod
+
+    async def listen(self, address: str) -> asyncio.Server:
+        listener = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _READ_BYTES)  # which its connections inherit
+        listener.bind((address, self._port_of(self._index)))
+        return await asyncio.start_server(self._serve_within_limit, sock=listener, backlog=1024, limit=_READ_BYTES)
+
+    async def _serve_within_limit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Whoever holds the most connections loses one, so that no pod can shut the operator out."""
+        address = (writer.get_extra_info("peername") or ("",))[0]
+        self._callers[writer] = address
+        self._callers_at[address] += 1
+        if len(self._callers) > _MOST_CALLERS:
+            busiest = self._callers_at.most_common(1)[0][0]
+            newest = next(caller for caller in reversed(self._callers) if self._callers[caller] == busiest)
+            self._forget(newest)
+            newest.transport.abort()
+        try:
+            if writer in self._callers:
+                await self.serve(reader, writer)
+        finally:
+            self._forget(writer)
+
+    def _forget(self, writer: asyncio.StreamWriter) -> None:
+        if (address := self._callers.pop(writer, None)) is not None:
+            self._callers_at[address] -= 1
+            if not self._callers_at[address]:
+                del self._callers_at[address]
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         changed = asyncio.Event()
@@ -80,6 +119,8 @@ class StatePort:
         finally:
             self._own.listeners.discard(changed.set)
             request.cancel()
+            if writer.transport.get_write_buffer_size():  # it does not read
+                writer.transport.abort()
 
     # As the pod that gathers
 
@@ -104,7 +145,7 @@ class StatePort:
         for pod in pods:
             try:
                 async with asyncio.timeout(_ASK_SECONDS):
-                    reader, writer = await asyncio.open_connection(self._hosts[pod], self._port)
+                    reader, writer = await asyncio.open_connection(self._hosts[pod], self._port_of(pod))
                     with contextlib.closing(writer):
                         self._by_pod[pod] = _Heard(StateReport.decode(await reader.readline()), time.monotonic())
             except (OSError, ValueError) as error:
@@ -134,7 +175,9 @@ class StatePort:
         return await self._gather()
 
     async def _ask(self, pod: int) -> StateReport:
-        reader, writer = await asyncio.wait_for(asyncio.open_connection(self._hosts[pod], self._port), _ASK_SECONDS)
+        reader, writer = await asyncio.wait_for(
+            asyncio.open_connection(self._hosts[pod], self._port_of(pod)), _ASK_SECONDS
+        )
         with contextlib.closing(writer):
             writer.write(WHOLE_JOB)
             report = StateReport.decode(await asyncio.wait_for(reader.readline(), _ASK_SECONDS))

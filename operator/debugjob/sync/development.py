@@ -100,6 +100,9 @@ class Development:
     async def _bring_up(self, always_rerun: bool = False) -> None:
         snapshot = await self._await_pods()
         if can_rerun_in_place(snapshot) and (always_rerun or snapshot.job.spec.sync):
+            is_noted = AWAITS_SOURCE_ANNOTATION in (snapshot.job.metadata.annotations or {})
+            if snapshot.job.spec.sync and self._source and not is_noted:  # or a new attempt would run the image's code
+                await self._target.annotate({AWAITS_SOURCE_ANNOTATION: "true"})
             await restart_in_place(self._target, snapshot, self._source, self._say)
         self._served = snapshot.job.metadata.uid, snapshot.status.attempt
 

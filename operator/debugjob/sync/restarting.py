@@ -17,6 +17,7 @@ from .source import SourceFile
 _PIECE_BYTES = 512 * 1024
 _PATIENCE_SECONDS = 60.0
 _PROGRESS_SECONDS = 1.0
+_STARTING_SECONDS, _RETRY_SECONDS = 30.0, 0.5
 
 
 @contextlib.asynccontextmanager
@@ -24,7 +25,18 @@ async def lines_to(target: Target, snapshot: Snapshot) -> AsyncIterator[list[Sid
     async with contextlib.AsyncExitStack() as stack:
 
         async def connect(pod: int) -> SidecarLine:
-            return await stack.enter_async_context(SidecarLine.over(await target.open(snapshot, pod), pod))
+            """A sidecar that is starting, or starting again, drops the connection."""
+            deadline = time.monotonic() + _STARTING_SECONDS
+            while True:
+                line = await stack.enter_async_context(SidecarLine.over(await target.open(snapshot, pod), pod))
+                try:
+                    await _ask(line, "describe")
+                except UserError:
+                    if line.is_connected or time.monotonic() > deadline:
+                        raise
+                    await asyncio.sleep(_RETRY_SECONDS)
+                else:
+                    return line
 
         lines = await asyncio.gather(*map(connect, snapshot.pods_of(None)), return_exceptions=True)
         for error in (line for line in lines if isinstance(line, BaseException)):
@@ -92,13 +104,17 @@ async def send(lines: list[SidecarLine], files: dict[str, SourceFile], say: Call
 
 async def rerun(lines: list[SidecarLine], files: dict[str, SourceFile] | None, say: Callable[[str], None]) -> None:
     """Every rank is prepared before any is halted, and halted before any starts, so that no two runs ever meet."""
-    await ask_all(lines, "prepare")
+    await ask_all(lines, "prepare", expectsSource=files is not None)
     try:
         await ask_all(lines, "halt")
         if files is not None:
             await send(lines, files, say)
-    finally:
-        starts = await asyncio.gather(*(_ask(line, "start") for line in lines), return_exceptions=True)
+    except UserError as error:
+        if files is not None:  # some pods would run other code than the rest
+            raise UserError(f"{error}; no rank starts until it has all the source, so run debugjob restart") from None
+        await asyncio.gather(*(_ask(line, "start") for line in lines), return_exceptions=True)
+        raise
+    starts = await asyncio.gather(*(_ask(line, "start") for line in lines), return_exceptions=True)
     failures = {line.pod: start for line, start in zip(lines, starts, strict=True) if isinstance(start, Exception)}
     if failures:
         cause = next(iter(failures.values()))

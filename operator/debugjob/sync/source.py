@@ -10,6 +10,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from ..errors import UserError
+from ..platforms import can_run_jobs
 
 MAX_BYTES = 100 * 1024 * 1024
 MAX_FILES = 20_000
@@ -101,10 +102,11 @@ class Source:
         return listed
 
     def _describe(self, path: Path, found: os.stat_result) -> SourceFile:
-        key, is_executable = (
-            (path, found.st_size, found.st_mtime_ns, found.st_ctime_ns),
-            bool(found.st_mode & stat.S_IXUSR),
-        )
+        key = path, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        is_executable = bool(found.st_mode & stat.S_IXUSR)
+        if not can_run_jobs():  # Windows has no such bit
+            with path.open("rb") as file:
+                is_executable = file.read(2) == b"#!"
         if key not in self._known:
             with path.open("rb") as file:
                 self._known[key] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -16,9 +16,10 @@ from ..errors import UserError
 from ..evidence.snapshot import Snapshot
 from ..kube.client import ApiError, Kube, resource_path
 from ..kube.portforward import forward_port
-from ..wire.environment import LAST_WORDS
+from ..wire.environment import LAST_WORDS, TOKEN
 from ..wire.records import PodIndex
 from ..wire.text import LineSplitter
+from .requests import show_token
 from .target import LOG_TAIL_BYTES, NoSuchJob, Remains, may_pass
 
 _FRESH_SECONDS = 0.2  # every rank's log and forward asks for the job
@@ -98,6 +99,9 @@ class ClusterTarget:
             )
         await self._write("PATCH", self._path, patch)
 
+    async def annotate(self, annotations: dict[str, str]) -> None:
+        await self._write("PATCH", self._path, {"metadata": {"annotations": annotations}})
+
     async def _write(self, method: str, path: str, body: Json | list[Json]) -> None:
         async with self._reading:
             self._latest = None
@@ -112,7 +116,18 @@ class ClusterTarget:
         await self.kube.request("DELETE", self._path)
 
     async def open(self, snapshot: Snapshot, pod: int) -> socket.socket:
-        return await forward_port(self.kube, names.rank_name(self.name, pod), snapshot.job.spec.debug.port)
+        name, spec = names.rank_name(self.name, pod), snapshot.job.spec
+        if not spec.uses_host_network:
+            return await forward_port(self.kube, name, spec.debug.port)
+        token = await self._token_of(name)
+        return await show_token(await forward_port(self.kube, name, spec.debug_port_of(pod)), token)
+
+    async def _token_of(self, name: str) -> str:
+        spec = (await self.kube.request("GET", resource_path("pods", self.kube.namespace, name)))["spec"]
+        for entry in (entry for container in spec.get("initContainers", ()) for entry in container.get("env", ())):
+            if entry["name"] == TOKEN:
+                return str(entry["value"])
+        raise ConnectionRefusedError(f"the pod {name} is of an earlier attempt")
 
     async def log(self, pod: int, follow: bool) -> AsyncIterator[str]:
         seen = ""  # the latest line's time, so that a stream that broke repeats nothing

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import fcntl
 import os
 import shutil
 import tempfile
@@ -18,7 +17,7 @@ from ..wire.ranks import name_ranks
 from ..wire.records import Rank
 from .local import LocalTarget
 from .requests import SidecarLine
-from .runs import runs_directory
+from .runs import runs_directory, take_lock
 from .saved import SavedTarget
 from .target import NoSuchJob, Target
 
@@ -150,7 +149,7 @@ async def _fetch(target: Target, snapshot: Snapshot, rank: int, say: Say) -> Pat
 async def _update(line: SidecarLine, rank: int, copy: Path, follows: bool) -> bool:
     """Returns whether the recording is final."""
     with (copy / "lock").open("w") as lock:
-        await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)  # `up` and `replay` may both be at it
+        await asyncio.to_thread(take_lock, lock)  # `up` and `replay` may both be at it
         for _ in range(_MOST_PASSES):
             listing = await line.ask("recording", rank=rank, follows=follows)
             sizes = {name: size for name, size in listing["sizes"].items() if recording.SEGMENT.fullmatch(name)}

@@ -1,6 +1,5 @@
 """Where local runs keep their record, logs and sockets, so that other commands can find them."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -16,6 +15,7 @@ from ..api.spec import DebugJob
 from ..api.status import JobStatus
 from ..errors import UserError
 from ..evidence.snapshot import Snapshot
+from ..platforms import can_run_jobs
 
 NOTES, LAST_WORDS = "exit-notes", "last-words.json"  # in a rank's directory
 _KEPT_RUNS = 20
@@ -23,15 +23,25 @@ _KEPT_RUNS = 20
 
 def runs_directory() -> Path:
     """Not under TMPDIR, which editors and shells set differently, and which can be too long for a socket."""
-    path = Path(os.environ.get("DEBUGJOB_RUNS_DIR") or f"/tmp/debugjob-{os.getuid()}")
+    is_posix = can_run_jobs()
+    usual = f"/tmp/debugjob-{os.getuid()}" if is_posix else Path(tempfile.gettempdir(), "debugjob")  # a user's own
+    path = Path(os.environ.get("DEBUGJOB_RUNS_DIR") or usual)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = path.lstat()
     except OSError as error:
         raise UserError(f"cannot use {path}: {error.strerror}; set DEBUGJOB_RUNS_DIR to another directory") from None
-    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & stat.S_IWOTH:
+    if is_posix and (found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & stat.S_IWOTH):
         raise UserError(f"{path} is not yours alone; remove it, or set DEBUGJOB_RUNS_DIR to another directory")
     return path
+
+
+def take_lock(file: IO[str]) -> None:
+    """Until the file is closed."""
+    if can_run_jobs():
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX)
 
 
 @dataclass(frozen=True)
@@ -47,10 +57,12 @@ class Run:
                 run.remove()
         run = cls(Path(tempfile.mkdtemp(prefix="run-", dir=runs_directory())))
         lock = (run.directory / "lock").open("w")
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        take_lock(lock)
         return run, lock
 
     def is_live(self) -> bool:
+        import fcntl
+
         try:
             with (self.directory / "lock").open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -49,4 +49,4 @@ class Target(Protocol):
 
 def may_pass(error: Exception) -> bool:
     """Whether trying again could help."""
-    return not isinstance(error, NoSuchJob) and getattr(error, "status", 0) not in (401, 403)
+    return not isinstance(error, NoSuchJob) and not getattr(error, "is_final", False)

@@ -19,6 +19,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from ..errors import UserError
 from ..hub.peer import Peer, Refusal
+from ..platforms import handling_signal
 from ..wire.ranks import split_rank_prefix
 from ..wire.text import printable
 from .commands import Commands
@@ -67,7 +68,6 @@ async def _next_line(reader: "_Terminal | _Pipe", commands: Commands) -> str | N
 
 async def _interruptibly(commands: Commands, line: str) -> bool:
     """The first Ctrl-C pauses the job; the second gives the prompt back."""
-    loop = asyncio.get_running_loop()
     running = asyncio.create_task(commands.run(line))
     pausing: list[asyncio.Task[None]] = []
 
@@ -79,11 +79,8 @@ async def _interruptibly(commands: Commands, line: str) -> bool:
     def on_interrupt() -> None:
         running.cancel() if pausing else pausing.append(asyncio.create_task(pause()))
 
-    loop.add_signal_handler(signal.SIGINT, on_interrupt)
-    try:
+    with handling_signal(signal.SIGINT, on_interrupt):
         await asyncio.wait([running])
-    finally:
-        loop.remove_signal_handler(signal.SIGINT)
     try:
         return running.cancelled() or running.result() is None
     except Refusal as refusal:

@@ -46,7 +46,7 @@ def resemblance(path: str, wanted: Fingerprint) -> float:
 
 
 def is_library(path: str) -> bool:
-    return "-packages/" in path or "/lib/python" in path or path.startswith("<")
+    return "-packages/" in path or "/lib/python" in path or "/lib64/python" in path or path.startswith("<")
 
 
 def suffixes(path: str) -> list[str]:

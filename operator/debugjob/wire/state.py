@@ -26,10 +26,11 @@ class StateReport:
     awaits_device: bool = False  # as long as a stall takes, but for its own GPU
     is_whole_job: bool = False
     tells_training: bool = False  # the first release's sidecar does not
+    awaits_source: bool = False
 
     def encode(self) -> bytes:
         flags = {"stalled": self.is_stalled, "awaitsDevice": self.awaits_device, "wholeJob": self.is_whole_job}
-        flags["tellsTraining"] = self.tells_training
+        flags |= {"tellsTraining": self.tells_training, "awaitsSource": self.awaits_source}
         return json.dumps({"state": self.state, "pauses": self.pauses, **flags}).encode() + b"\n"
 
     @classmethod
@@ -37,7 +38,8 @@ class StateReport:
         try:
             report = json.loads(line)
             pauses = tuple((float(began), float(ended)) for began, ended in report["pauses"][-MAX_PAUSES:])
-            flags = [report.get(name) is True for name in ("stalled", "awaitsDevice", "wholeJob", "tellsTraining")]
+            names = ("stalled", "awaitsDevice", "wholeJob", "tellsTraining", "awaitsSource")
+            flags = [report.get(name) is True for name in names]
             return cls(STATES[STATES.index(report["state"])], pauses, *flags)
         except (LookupError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError("not a state report") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import os
 import threading
 import time
 from collections import Counter, defaultdict
@@ -17,6 +18,8 @@ from . import frames as reading
 from . import structure, waits
 from .structure import Spot
 
+_HAS_PROC = os.path.isdir("/proc/self/task")
+
 
 class Usage(NamedTuple):
     cpu_seconds: float
@@ -25,8 +28,10 @@ class Usage(NamedTuple):
 
 
 def _usage(ident: int) -> Usage:
-    """Zeros where there is no /proc."""
     thread = threading._active.get(ident)  # type: ignore[attr-defined]
+    if not _HAS_PROC:  # as on macOS: the main thread stands for the process, less this thread's looking
+        is_main = thread is threading.main_thread()
+        return Usage(time.process_time() - time.thread_time() if is_main else 0.0, 0, 0)
     task = f"/proc/self/task/{getattr(thread, 'native_id', None)}"
     schedule, io = _words(f"{task}/schedstat"), _words(f"{task}/io")
     return Usage(int(schedule[0]) / 1e9, int(io[1]) + int(io[3]), int(schedule[2]))

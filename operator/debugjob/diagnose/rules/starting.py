@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...api.status import RankStatus
+from ...api.status import AWAITING_SOURCE, RankStatus
 from ...evidence.pods import Pod
 from ...wire.ranks import name_ranks
 from ..findings import Culprit, Finding, Support, Verdict, at
@@ -43,7 +43,8 @@ def job_ended(job: Job) -> Iterator[Finding]:
     if status.phase == "Succeeded":
         yield Finding("healthy", Kind.SUCCEEDED, Support.ENDED, f"the job succeeded: {status.message}")
     elif status.phase == "Failed":
-        kind = Kind.DEADLINE if status.reason == "DeadlineExceeded" else Kind.INTERRUPTED
+        kinds = {"DeadlineExceeded": Kind.DEADLINE, "BackoffLimitExceeded": Kind.POD_FAILED}
+        kind = kinds.get(status.reason or "", Kind.INTERRUPTED)
         yield Finding("failed", kind, Support.ENDED, str(status.message), evidence=job.before_its_deaths().overview)
 
 
@@ -55,6 +56,19 @@ def not_started(job: Job) -> Iterator[Finding]:
         yield Finding("waiting", Kind.NO_OPERATOR, Support.NOT_RUNNING, "no operator has taken the job up")
     elif not status.finished:
         yield from _pending_pods(job)
+        yield from _awaiting_source(job)
+
+
+def _awaiting_source(job: Job) -> Iterator[Finding]:
+    pods = [
+        pod for pod in job.evidence.pods if (rank := job.snapshot.rank(pod.index)) and rank.reason == AWAITING_SOURCE
+    ]
+    if culprits := list(map(job.blame_pod, pods)):
+        summary = f"{name_ranks(culprit.rank for culprit in culprits)}: the pod waits for your source"
+        advice = f"send it, or the rank fails in 5 minutes: debugjob restart {job.arguments}"
+        yield Finding(
+            "waiting", Kind.STARTING, Support.NOT_RUNNING, summary, culprits, own_advice=advice, explains=job.world
+        )
 
 
 def _pending_pods(job: Job) -> Iterator[Finding]:

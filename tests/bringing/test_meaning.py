@@ -1,0 +1,119 @@
+"""`import` keeps what a job means, or says what it changed."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from debugjob.errors import UserError
+from debugjob.importers.importing import import_job
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+def convert(path):
+    text, notes = import_job([path], None, None)
+    return yaml.safe_load(text), "\n".join(notes)
+
+
+@pytest.fixture
+def pytorch_job(tmp_path):
+    """Imports a master and two workers with this container, and returns the spec and the notes."""
+
+    def imported(spec=None, **container):
+        template = {"spec": {"containers": [{"name": "pytorch", "image": "i:1", "command": ["python"], **container}]}}
+        roles = {name: {"replicas": count, "template": template} for name, count in (("Master", 1), ("Worker", 2))}
+        document = {"kind": "PyTorchJob", "metadata": {"name": "bert"}, "spec": {"pytorchReplicaSpecs": roles}}
+        document["spec"].update(spec or {})
+        (tmp_path / "job.yaml").write_text(json.dumps(document))
+        job, notes = convert(tmp_path / "job.yaml")
+        return job["spec"], notes
+
+    return imported
+
+
+def from_field(name, path):
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+FOUR_GPUS = {"limits": {"nvidia.com/gpu": 4}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "container", "workers"),
+    [
+        ({}, {"command": ["torchrun", "t.py"], "resources": FOUR_GPUS}, 4),
+        ({}, {"command": ["python", "t.py"], "resources": FOUR_GPUS}, None),
+        ({}, {"command": ["bash", "run.sh"], "resources": FOUR_GPUS}, 4),
+        ({"nprocPerNode": "auto"}, {"command": ["torchrun", "t.py"], "resources": {"requests": {"cpu": "2500m"}}}, 2),
+        ({"nprocPerNode": "2"}, {"command": ["torchrun", "--nproc-per-node=3", "t.py"]}, 3),
+        ({}, {"command": ["sh", "-c", "torchrun --nproc_per_node $N t.py"], "env": [{"name": "N", "value": "8"}]}, 8),
+    ],
+)
+def test_workers(pytorch_job, spec, container, workers):
+    assert pytorch_job(spec, **container)[0].get("processesPerPod") == workers
+
+
+def test_a_replica_index_counts_within_its_role(pytorch_job):
+    spec, _ = pytorch_job(env=[from_field("SHARD", "metadata.labels['training.kubeflow.org/replica-index']")])
+    assert spec["federator"]["env"] == [{"name": "SHARD", "value": "$(NODE_RANK)"}]
+    assert spec["clients"]["env"] == [{"name": "SHARD", "value": "$(DEBUGJOB_CLIENT_INDEX)"}]
+
+
+def test_a_label_that_the_pods_lose_is_named(pytorch_job):
+    _, notes = pytorch_job(env=[from_field("KIND", "metadata.labels['training.kubeflow.org/replica-type']")])
+    assert "KIND comes from training.kubeflow.org/replica-type, which these pods do not have" in notes
+
+
+def test_the_pods_names_and_port_follow(pytorch_job):
+    words = ["--master_addr", "bert-master-0", "--master_port=4400", "t.py", "bert-worker-1.team", "/out/bert-master-0"]
+    spec, _ = pytorch_job(command=["torchrun", *words], env=[{"name": "STORE", "value": "tcp://bert-master-0:7000"}])
+    assert spec["command"][2:] == ["$(MASTER_ADDR)", "--master_port=4400", "t.py", "bert-rank-2", "/out/bert-master-0"]
+    assert (spec["masterPort"], spec["env"]) == (4400, [{"name": "STORE", "value": "tcp://$(MASTER_ADDR):7000"}])
+
+
+def test_a_master_port_variable_becomes_the_jobs(pytorch_job):
+    spec, _ = pytorch_job(env=[{"name": "MASTER_PORT", "value": "4400"}])
+    assert (spec["masterPort"], "env" in spec) == (4400, False)
+
+
+def test_a_volcano_job():
+    job, notes = convert(SAMPLES / "volcano.yaml")
+    spec = job["spec"]
+    assert job["metadata"]["annotations"] == {"scheduling.volcano.sh/queue-name": "research"}
+    assert spec["podTemplate"]["spec"] == {"schedulerName": "volcano", "priorityClassName": "high", "hostNetwork": True}
+    assert (spec["processesPerPod"], spec["masterPort"], spec["backoffLimit"]) == (2, 23456, 4)
+    assert spec["command"][-1] == "pairs-rank-2:7000"
+    assert spec["federator"]["env"][0] == {"name": "VC_TASK_INDEX", "value": "$(NODE_RANK)"}
+    assert spec["clients"]["env"][0] == {"name": "VC_TASK_INDEX", "value": "$(DEBUGJOB_CLIENT_INDEX)"}
+    assert "all 3 pods start together, where 2 were enough" in notes
+
+
+def test_an_mpi_job_runs_its_python_on_each_worker():
+    job, notes = convert(SAMPLES / "mpijob.yaml")
+    variables = {entry["name"]: entry["value"] for entry in job["spec"]["env"]}
+    assert (job["spec"]["command"], job["spec"]["clients"]) == (["python3", "fit.py", "-x", "1"], {"replicas": 1})
+    assert variables.items() >= {"NCCL_DEBUG": "INFO", "MODE": "quick", "OMPI_COMM_WORLD_RANK": "$(RANK)"}.items()
+    assert "a program that needs MPI itself" in notes
+
+
+def test_a_bare_launch_configuration(tmp_path):
+    bare = {"name": "Go", "type": "debugpy", "request": "launch", "program": "t.py"}
+    (tmp_path / "launch.json").write_text(json.dumps(bare))
+    assert convert(tmp_path / "launch.json")[0]["spec"]["command"] == ["python", "t.py"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("kind: RayJob\n", "RayJob.*Ray's debugger"),
+        ("kind: TFJob\n", "TFJob.*debugjob init"),
+        ("#!/bin/bash\n#SBATCH -N 2\nsrun python t.py: x: y\n", "debugjob exec"),
+        ((SAMPLES / "mpijob.yaml").read_text().replace("python3", "./solver"), "MPIJob.*debugjob exec"),
+    ],
+)
+def test_a_refusal_names_the_kind_and_what_to_do(tmp_path, text, words):
+    (tmp_path / "job").write_text(text)
+    with pytest.raises(UserError, match=words):
+        convert(tmp_path / "job")
