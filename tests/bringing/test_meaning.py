@@ -108,6 +108,7 @@ def test_a_bare_launch_configuration(tmp_path):
     ("text", "words"),
     [
         ("kind: RayJob\n", "RayJob.*Ray's debugger"),
+        ((SAMPLES / "volcano.yaml").read_text().replace("torchrun", "mpiexec"), "Volcano Job.*debugjob exec"),
         ("kind: TFJob\n", "TFJob.*debugjob init"),
         ("#!/bin/bash\n#SBATCH -N 2\nsrun python t.py: x: y\n", "debugjob exec"),
         ((SAMPLES / "mpijob.yaml").read_text().replace("python3", "./solver"), "MPIJob.*debugjob exec"),

@@ -61,7 +61,7 @@ def test_a_session_outlives_two_tokens_and_runs_through_proxies(namespace, tmp_p
         variables = {**os.environ, "HTTPS_PROXY": address.removeprefix("http://"), "NO_PROXY": "10.0.0.0/8"}
         with whole_job_client("job", "-n", namespace.name, env=variables) as dap:
             assert dap.evaluate("6 * 7", dap.attach(breakpoints).stopped()) == "42"
-        tinyproxy.expect("CONNECT 127.0.0.1", 2)
+        tinyproxy.expect("CONNECT 127.0.0.1")
 
 
 NEIGHBOUR = """
@@ -71,7 +71,7 @@ for arguments in ({}, {"debugjobToken": "guess"}):
         body = json.dumps({"seq": 1, "type": "request", "command": command, "arguments": {"protocol": 1, **arguments}})
         with socket.create_connection(("127.0.0.1", 5679)) as caller:
             caller.sendall(f"Content-Length: {len(body)}\\r\\n\\r\\n{body}".encode())
-            print(caller.recv(9999))
+            print(caller.recv(9999).decode())
 """
 
 

@@ -52,7 +52,7 @@ def test_up_keeps_the_recording_of_a_rank_that_does_not_hold(namespace, tmp_path
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(document))
     result = debugjob("up", "-n", namespace.name, "--port", free_port(), tmp_path / "job.yaml", code=1)
     assert "kept the recording of rank 1" in result.stderr
-    output = replay(tmp_path, "-n", namespace.name, "job", "--yes", code=1)
+    output = replay(tmp_path, "-n", namespace.name, "job", "--yes", "--jump", code=1)
     assert re.search(CRASH, result.stdout)[0] in output
     assert "jumps from step 2" in output
     assert "cut off" not in output

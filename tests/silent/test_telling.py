@@ -88,3 +88,21 @@ def test_diff_names_the_first_step_rank_and_quantity(run, tmp_path):
     assert run("print(1)\n").finish() == 0
     assert "has no history of training" in debugjob("diff", "--local", file, "job", code=1).stderr
     assert "No such file" in debugjob("diff", file, tmp_path / "none.json", code=1).stderr
+
+
+def test_ranks_whose_steps_part_under_join_have_not_drifted(run):
+    program = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for epoch in range(4):
+            with model.join():
+                for _ in range(6 - 2 * dist.get_rank()):
+                    optimizer.zero_grad()
+                    model(torch.randn(4, 8)).square().mean().backward()
+                    optimizer.step()
+    """
+    job = run(program, ranks=2)
+    assert job.finish() == 0
+    assert job.why()["findings"] == []

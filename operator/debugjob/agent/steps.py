@@ -28,6 +28,7 @@ before_each_step: list[Callable[[], None]] = []
 after_each_step: list[Callable[[], None]] = []
 past: Any = None  # a replay's checkpoints
 skipped = range(0)  # steps that its recording does not have
+is_walking = False  # through those, on values that are not the job's
 _stepping: set[int] = set()  # threads inside a step, in which one optimizer may call another
 
 

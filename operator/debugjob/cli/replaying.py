@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ..api.spec import DebugJob
     from ..replay.opening import Recording
 
+_LONGEST_WALK_SECONDS = 300
+
 
 class _Source(NamedTuple):
     name: str
@@ -79,12 +81,20 @@ def _check_step(step: int | None, recording: Recording) -> None:
         raise UserError(f"the recording ends in step {recording.last_step}; give --to-step an earlier one")
 
 
+def _walks(wish: bool | None, recording: Recording) -> bool:
+    seconds = recording.walking_seconds
+    if wish and recording.skipped and seconds is None:
+        raise UserError("this recording has too little of its dropped steps to walk through them; leave out --walk")
+    return seconds is not None and (seconds <= _LONGEST_WALK_SECONDS if wish is None else wish)
+
+
 @click.command()
 @click.argument("words", metavar="[JOB] [-- COMMAND...]", nargs=-1)
 @click.option("--rank", type=click.IntRange(0), metavar="R", help="Torch's rank, if the job records several.")
 @click.option("--to-step", type=click.IntRange(1), metavar="N", help="Stop at that optimizer step, for a debugger.")
 @click.option("--wait", is_flag=True, help="Hold the rank before its first line until a debugger attaches.")
 @click.option("--base-port", type=PORT, metavar="P", help="Put the debug port at P+R. Default: a free port.")
+@click.option("--walk/--jump", default=None, help="Run through the steps that a long recording lacks, or skip them.")
 @click.option("-y", "--yes", is_flag=True, help="Run the recorded command without asking.")
 @click.option("--allow-pickle", is_flag=True, help="Load the program's own objects. That can run any code.")
 @env_file_option
@@ -97,6 +107,7 @@ async def replay(
     to_step: int | None,
     wait: bool,
     base_port: int | None,
+    walk: bool | None,
     yes: bool,
     allow_pickle: bool,
 ) -> int:
@@ -120,9 +131,8 @@ async def replay(
             raise UserError(f"that is a recording of rank {header.rank}, not of rank {rank}; change --rank")
         check_base_port(base_port, header.rank + 1)
         _check_step(to_step, recording)
-        job = plan_replay(
-            source.name, source.job, recording, Wishes(command, env, to_step, allow_pickle, source.is_own)
-        )
+        wishes = Wishes(command, env, to_step, allow_pickle, _walks(walk, recording), source.is_own)
+        job = plan_replay(source.name, source.job, recording, wishes)
         if not source.is_own and not command:
             _confirm(job, yes)
         say(f"replaying rank {header.rank} of {header.world_size} as {job.metadata.name}")
@@ -130,7 +140,7 @@ async def replay(
         if unset := unset_variables(job, header):
             say(f"the job also set {', '.join(unset)}, which a recording leaves out; if needed, give --env-file")
         if recording.is_cut:
-            say(f"the recording is cut off in step {recording.last_step}: its rank ran on, or was killed")
+            say(f"the recording is cut off in step {recording.last_step}, because {recording.cut_because}")
         console = Console(lambda _, line: show_line_regardless(header.rank, line), say)
         local = LocalJob(job.waiting_everywhere() if wait else job, Path.cwd(), console, base_port, header.rank)
         on_signals(

@@ -9,7 +9,7 @@ _ESTABLISHED = "01"  # a socket that its owner has closed is listed as root's
 
 def is_from_this_user(connection: socket.socket) -> bool:
     """Root is let in too: it needs no port to run code as us."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not hasattr(os, "getuid"):
         return True
     try:
         caller, own = (_as_listed(*address) for address in (connection.getpeername(), connection.getsockname()))

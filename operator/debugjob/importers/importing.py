@@ -57,7 +57,7 @@ def _refusal(documents: list[Json]) -> UserError:
         )
     else:
         fix = f"give its command to debugjob init, or {_BY_EXEC}"
-    return UserError(f"it holds a {', '.join(kinds)[:200]}, and no {known}. {fix[0].upper()}{fix[1:]}")
+    return UserError(f"its kind is {', '.join(kinds)[:200]}, and not a {known}. {fix[0].upper()}{fix[1:]}")
 
 
 def _convert(documents: list[Json], path: Path, name: str | None) -> Imported:

@@ -47,10 +47,7 @@ def volcano_job(document: Fields, others: list[Json]) -> Imported:
     metadata, spec = read_metadata(document, notes), document.inside("spec")
     plugins = spec.inside("plugins")
     is_torchs, options = "pytorch" in plugins, flags(list(map(str, plugins.take("pytorch", list, []))))
-    if "mpi" in plugins:
-        raise UserError(
-            "this Volcano Job uses the mpi plugin; run mpirun yourself, with debugjob exec -- before python"
-        )
+    uses_mpi = "mpi" in plugins
     has_index = "env" in plugins
     plugins.ignore(env=..., svc=...)
     by_name: dict[str, Role] = {}
@@ -67,11 +64,10 @@ def volcano_job(document: Fields, others: list[Json]) -> Imported:
     roles = [by_name[name] for name in sorted(by_name, key=lambda name: name != master)]
     if is_torchs and roles:
         roles[0].port = int(options["port"][:5]) if options.get("port", "").isdecimal() else _VOLCANOS_PORT
-    if any(
-        "/etc/volcano" in word or "VC_" in word.replace("VC_TASK_INDEX", "")
-        for r in roles
-        for word in words_of(r.settings)
-    ):
+    commands = " ".join(word for role in roles for word in words_of(role.settings))
+    if uses_mpi or re.search(r"\b(mpirun|mpiexec|horovodrun)\b", commands):
+        raise UserError("this Volcano Job starts its ranks with MPI; keep it, and put debugjob exec -- before python")
+    if re.search(r"/etc/volcano|VC_(?!TASK_INDEX)", commands):
         notes.append("the pods have neither /etc/volcano nor its VC_ variables; use $(MASTER_ADDR) and $(WORLD_SIZE)")
     add_to_pods(roles, schedulerName=spec.take("schedulerName", str, "volcano"))
     read_gang(spec, "priorityClassName", metadata.fields, roles, notes)

@@ -206,8 +206,9 @@ class LocalJob:
     def _check_for_agents(self, ended_only: bool = False) -> None:
         ranks = [rank for rank in self._sidecars if self._ranks[rank].exit or not ended_only]
         if silent := [r for r in ranks if not (self.run.rank_directory(r) / environment.REGISTERED_MARKER).exists()]:
+            named = name_ranks(self._first_rank + rank for rank in silent)
             self._console.say(
-                f"no Python process of {name_ranks(silent)} has loaded the debugging agent. It needs Python 3.9 or "
+                f"no Python process of {named} has loaded the debugging agent. It needs Python 3.9 or "
                 "newer, run without -I, -E or -S, by a command that keeps PYTHONPATH."
             )
 

@@ -16,7 +16,12 @@ class Recording:
     header: Header
     last_step: int  # the one under way at its end
     skipped: range  # steps that it no longer has
-    is_cut: bool  # its rank was killed or still runs, or the recording was stopped
+    cut_because: str  # nothing, if it reaches to its program's end
+    walking_seconds: float | None  # that its rank took over the skipped steps, if a replay can walk through them
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.cut_because)
 
 
 def look_over(directory: Path, origin: str) -> Recording:
@@ -32,18 +37,20 @@ def look_over(directory: Path, origin: str) -> Recording:
             raise UserError(f"{origin} has format version {version}, not {recording.VERSION}; upgrade debugjob")
         header = TypeAdapter(Header).validate_python(first.head.get("header"))
         run, last, skipped = recording.last_run(paths), first, range(0)
-        kept_until = 0
+        kept_until, seconds = 0, None
         for last in entries:
             if last.path == paths[0] and last.head["kind"] == "call":
                 kept_until = last.head["step"]
             elif run != paths and last.head["kind"] == "state" and not skipped:
                 skipped = range(kept_until + 1, last.head["number"] + 1)
+                seconds = last.head.get("seconds") if type(last.head.get("seconds")) is float else None
     except (recording.Damaged, ValidationError) as error:
         cause = "its header is damaged" if isinstance(error, ValidationError) else error
         raise UserError(f"the recording in {origin} cannot be read: {cause}; fetch or copy it again") from None
     except OSError as error:
         raise UserError(f"cannot read the recording in {origin}: {error.strerror}; check its permissions") from None
-    return Recording(directory, header, last.head["step"], skipped, last.head["kind"] != "end")
+    cause = last.head.get("stopped", "") if last.head["kind"] == "end" else "its rank ran on, or was killed"
+    return Recording(directory, header, last.head["step"], skipped, str(cause), seconds)
 
 
 def directory_in(path: Path, rank: int) -> Path:

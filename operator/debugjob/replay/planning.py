@@ -12,11 +12,11 @@ from ..api.model import Json
 from ..api.names import API_VERSION, KIND
 from ..api.spec import MAX_NAME_LENGTH, DebugJob
 from ..errors import UserError
+from ..targets.runs import REPLAY_SUFFIX
 from ..wire import environment
 from ..wire.recording import Header, is_a_setting, is_from_a_launcher
 from .opening import Recording
 
-_SUFFIX = "-replay"
 _FILES = "$(DEBUGJOB_FILES)"
 _KEPT_SETTINGS = ("onException", "holdSeconds", "waitSeconds", "stallSeconds", "checks", "ignore")
 
@@ -27,6 +27,7 @@ class Wishes:
     env: list[Json] = field(default_factory=list)
     to_step: int | None = None
     allows_pickle: bool = False
+    walks: bool = False
     is_own: bool = False  # a local run of this user's, whose spec is trusted
 
 
@@ -70,6 +71,7 @@ def plan_replay(name: str, original: DebugJob | None, recording: Recording, wish
         environment.REPLAY: str(recording.directory),
         environment.REPLAY_LAST_STEP: str(recording.last_step),
         **({environment.REPLAY_TO_STEP: str(wishes.to_step)} if wishes.to_step else {}),
+        **({environment.REPLAY_WALKS: "1"} if wishes.walks else {}),
         **({environment.REPLAY_PICKLE: "1"} if wishes.allows_pickle or wishes.is_own else {}),
     }
     env = [{"name": name, "value": _as_text(value)} for name, value in variables.items()]
@@ -82,7 +84,7 @@ def plan_replay(name: str, original: DebugJob | None, recording: Recording, wish
     document = {
         "apiVersion": API_VERSION,
         "kind": KIND,
-        "metadata": {"name": name[: MAX_NAME_LENGTH - len(_SUFFIX)] + _SUFFIX},
+        "metadata": {"name": name[: MAX_NAME_LENGTH - len(REPLAY_SUFFIX)] + REPLAY_SUFFIX},
         "spec": {
             "command": command,
             "env": env,

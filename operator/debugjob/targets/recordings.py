@@ -37,6 +37,7 @@ async def open_recording(target: Target, rank: int, say: Say) -> AsyncIterator[P
     """A directory that stays as it is, though the job may go on or be run again."""
     snapshot = await target.read()
     recorded = snapshot.job.spec.debug.record or []
+    snapshot.pods_of(frozenset([rank]))  # which refuses one that does not exist
     if rank not in recorded:
         others = f"it records {name_ranks(recorded)}" if recorded else "it records nothing"
         raise UserError(

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +19,8 @@ from ..evidence.snapshot import Snapshot
 from ..platforms import can_run_jobs
 
 NOTES, LAST_WORDS = "exit-notes", "last-words.json"  # in a rank's directory
-_KEPT_RUNS = 20
+REPLAY_SUFFIX = "-replay"
+_KEPT_RUNS = 20  # and as many replays, which must not push their recordings out
 
 
 def runs_directory() -> Path:
@@ -52,8 +54,11 @@ class Run:
     def create(cls, name: str) -> tuple["Run", IO[str]]:
         """The run counts as live for as long as the returned file is open."""
         ended = [(run, snapshot) for run, snapshot in all_runs() if not run.is_live()]
-        for index, (run, snapshot) in enumerate(ended):
-            if snapshot.job.metadata.name == name or index >= _KEPT_RUNS:
+        counts: Counter[bool] = Counter()
+        for run, snapshot in ended:
+            is_replay = snapshot.job.metadata.name.endswith(REPLAY_SUFFIX)
+            counts[is_replay] += 1
+            if snapshot.job.metadata.name == name or counts[is_replay] > _KEPT_RUNS:
                 run.remove()
         run = cls(Path(tempfile.mkdtemp(prefix="run-", dir=runs_directory())))
         lock = (run.directory / "lock").open("w")

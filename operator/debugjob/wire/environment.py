@@ -22,6 +22,7 @@ RECORD_ORIGIN = "_DEBUGJOB_RECORD_ORIGIN"  # set by an agent for its children
 REPLAY = "_DEBUGJOB_REPLAY"  # a recording's directory
 REPLAY_LAST_STEP = "_DEBUGJOB_REPLAY_LAST_STEP"
 REPLAY_TO_STEP = "_DEBUGJOB_REPLAY_TO_STEP"
+REPLAY_WALKS = "_DEBUGJOB_REPLAY_WALKS"  # through the steps that its recording has dropped
 REPLAY_PICKLE = "_DEBUGJOB_REPLAY_PICKLE"
 SYNC_DIR = "_DEBUGJOB_SYNC_DIR"
 AWAIT_SOURCE = "_DEBUGJOB_AWAIT_SOURCE"  # for the launcher and the sidecar

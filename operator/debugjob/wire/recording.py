@@ -125,8 +125,8 @@ def prefix(head: bytes, blobs: Sequence[Any]) -> bytes:
     return sizes + _CHECKSUM.pack(zlib.crc32(sizes))
 
 
-def entries(paths: Sequence[str], may_be_cut: bool = True) -> Iterator[Entry]:
-    """Only the last segment may end in half an entry, as it does when its rank is killed."""
+def entries(paths: Sequence[str]) -> Iterator[Entry]:
+    """The first and the last segment may end in half an entry, since both grow until their rank is killed."""
     for path in paths:
         # By pread, since a replay's forks share the file's offset.
         with open(path, "rb", buffering=0) as file:
@@ -134,7 +134,7 @@ def entries(paths: Sequence[str], may_be_cut: bool = True) -> Iterator[Entry]:
             while (entry := _entry_at(file.fileno(), path, offset)) and entry.offset + entry.size <= length:
                 yield entry
                 offset = entry.offset + entry.size
-        if offset < length and not (may_be_cut and path == paths[-1]):
+        if offset < length and path not in (paths[0], paths[-1]):
             raise Damaged(f"{os.path.basename(path)} is cut short at byte {offset}")
 
 

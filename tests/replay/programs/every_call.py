@@ -9,6 +9,7 @@ from datetime import timedelta
 import numpy
 import torch
 import torch.distributed as dist
+import torch.distributed.optim  # TorchScript compiles its RRefs
 from torch.distributed import _functional_collectives as functional
 
 dist.init_process_group("gloo")
@@ -55,7 +56,9 @@ else:
 if rank < 2:
     dist.all_reduce(fresh().bfloat16(), group=pair)
 objects = [None] * size
-dist.all_gather_object(objects, {"weights": fresh(), "counts": numpy.random.rand(2), "mean": numpy.float32(rank)})
+dist.all_gather_object(
+    objects, {"weights": fresh(), "counts": numpy.random.rand(2), "mean": numpy.float32(rank), "by": str(os.getpid())}
+)
 dist.broadcast_object_list(objects, 0)
 seen += [entry["weights"] + entry["counts"].sum() + entry["mean"] for entry in objects]
 store = dist.TCPStore("127.0.0.1", int(os.environ["STORE_PORT"]), size, rank == 0)

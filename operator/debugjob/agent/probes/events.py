@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import kernels
+from .. import kernels, steps
 from ..counts import counts
 from ..identity import identity
 from ..looking import purpose
@@ -48,7 +48,7 @@ def may_look() -> bool:
     """Not for a debugger's expression, nor where torch is recording what runs."""
     if purpose.runs and purpose.current():
         return False
-    if torch._C._len_torch_dispatch_stack() or _NAME in failed:
+    if torch._C._len_torch_dispatch_stack() or _NAME in failed or steps.is_walking:
         return False
     return not (torch.cuda._initialized and torch.cuda.is_current_stream_capturing())
 

@@ -11,6 +11,7 @@ from typing import Any
 from .. import steps
 from ..support import is_being_compiled
 from . import batches, events, holding
+from .progress import now
 
 
 def install(torch: Any) -> None:
@@ -21,6 +22,7 @@ def install(torch: Any) -> None:
     _wrap_optimizer(torch.optim.Optimizer)
     _wrap_scaler(torch.amp.GradScaler)
     _wrap_ddp(torch.nn.parallel.DistributedDataParallel, torch)
+    _wrap_join(torch.nn.parallel.distributed.Join)
 
 
 def _wrap_backward(autograd: Any) -> None:
@@ -99,3 +101,15 @@ def wrap_fsdp(module: Any) -> None:
         return prepared
 
     module.FSDPState._root_pre_forward = prepare_watched
+
+
+def _wrap_join(join: Any) -> None:
+    count = join._get_num_nonjoined_procs
+
+    @functools.wraps(count)
+    def count_watched(self: Any) -> Any:
+        still_training = count(self)
+        now.is_behind |= bool(still_training)
+        return still_training
+
+    join._get_num_nonjoined_procs = count_watched

@@ -13,6 +13,7 @@ class _Progress:
     reduces = False  # the last step's gradients were reduced across ranks
     is_read = True  # this step gets a reading
     has_peers = False
+    is_behind = False  # it has sat out steps under torch's Join, so its numbers are no longer its peers'
     is_sync_off = False  # the last forward pass ran under DDP's no_sync
     has_skipped_sync = False
     loss: Any = None  # the last, without its graph; only in a step that gets a reading

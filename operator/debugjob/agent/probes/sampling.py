@@ -144,9 +144,11 @@ def _write(reading: Reading, sizes: dict[str, int], values: list[Any]) -> None:
 def _layout(parameters: list[Any]) -> str:
     models.look_for_models()
     identity = [*map(id, parameters), *map(id, models.roots())], list(map(models.keeps_copies_equal, models.wrappers()))
-    if identity == _state.layout_of:
+    if (identity, now.is_behind) == _state.layout_of:
         return _state.layout
     known, copies, size = models.names(), models.copies(parameters), _group_size(len(parameters))
+    if now.is_behind:
+        copies = [""] * len(parameters)
     firsts = range(0, len(parameters), size)
     layout = Layout(
         key="",
@@ -159,7 +161,7 @@ def _layout(parameters: list[Any]) -> str:
     if digest(layout) != _state.layout:
         _state.layout = digest(layout)
         journal.write(dataclasses.replace(layout, key=_state.layout, place=journal.users_line()))
-    _state.layout_of = identity
+    _state.layout_of = identity, now.is_behind
     return _state.layout
 
 

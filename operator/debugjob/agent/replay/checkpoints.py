@@ -61,7 +61,11 @@ class Checkpoints:
     def before_step(self) -> None:
         self._is_wanted = self._is_wanted or process.current.engine is not None
         is_due = self._is_wanted and time.monotonic() >= self._due_at
-        if tape.active() and (is_due or not self._kept or self._last_step - counts.steps in _BEFORE_THE_END):
+        if (
+            tape.active()
+            and not steps.is_walking
+            and (is_due or not self._kept or self._last_step - counts.steps in _BEFORE_THE_END)
+        ):
             self._obstacle = leftovers.obstacle_to_a_fork()
             if not self._obstacle:
                 with contextlib.suppress(OSError):

@@ -43,6 +43,7 @@ _OPERATORS = {
 }
 _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM")
 _MOST_SHAPES = 3
+_MOST_STEERING_VALUES = 64
 
 
 @dataclass
@@ -58,6 +59,12 @@ class Call:
     is_of_objects: bool
     returns: int  # values, of which the last is its work
     output: Any  # the first, if there are two
+
+    @property
+    def may_steer(self) -> bool:
+        """Objects, flags, counts and metrics decide what a program does next. Gradients and weights do not."""
+        is_small = sum(tensor.numel() for tensor in self.filled) <= _MOST_STEERING_VALUES
+        return bool(self.filled) and (self.is_of_objects or self.is_from_anyone or is_small)
 
 
 # Threads inside an object collective. A pickle holds addresses, so neither its bytes nor its length can be compared.

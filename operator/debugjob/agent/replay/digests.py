@@ -25,8 +25,9 @@ COARSE_ROUNDING = _ROUNDING[2]
 
 @dataclass
 class Digest:
-    structure: int = 0  # a checksum of all but the numbers in tensors, arrays and floats
+    structure: int = 0  # a checksum of its shapes and whole numbers
     folds: list[Any] = field(default_factory=list)  # the bits and the sums, or nothing
+    text: int = 0  # a checksum of its strings, which often hold a path, a host or a random id
     rounding: float = 0.0
 
 
@@ -69,7 +70,9 @@ def _add(digest: Digest, value: Any, floats: list[float], depth: int) -> None:
         items = [torch.tensor(value.astype("f8" if value.dtype.char != "f" else "f4", order="C"), device="cpu")]
     elif isinstance(value, float):
         floats.append(value)
-    elif isinstance(value, (int, str, bytes)):
+    elif isinstance(value, str):
+        digest.text = zlib.crc32(f"{value},".encode(errors="replace"), digest.text)
+    elif isinstance(value, (int, bytes)):
         text = repr(value)
     elif isinstance(value, torch.nn.Module):
         items = list(value.parameters())
@@ -102,7 +105,7 @@ class Difference:
 
 def compare(recorded: Digest, now: Digest) -> Difference | None:
     if recorded.structure != now.structure or len(recorded.folds) != len(now.folds):
-        return Difference("other shapes, text or whole numbers")
+        return Difference("other shapes or whole numbers")
     if not now.folds or torch.equal(recorded.folds[0], now.folds[0].cpu()):
         return None
     then, sums = recorded.folds[1].double(), now.folds[1].cpu().double()

@@ -6,17 +6,34 @@ import builtins
 import contextlib
 import posix
 import sys
+import threading
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ...wire import environment
 from ...wire.recording import DIVERGED_CODE
 from .. import process, steps
+from ..counts import counts
 from ..support import say
 from . import tape
+
+_ending = threading.RLock()
 
 
 def at_line(call: str, line: str) -> str:
     return f"{call} at {line}" if line else call
+
+
+def _player() -> Any:
+    return tape.current
+
+
+def _moment() -> str:
+    """A federator may never take a step."""
+    player = _player()
+    if process.current.settings[environment.REPLAY_LAST_STEP] != "1" or counts.steps:
+        return f"step {steps.under_way()}"
+    return f"call {player.calls + 1}" if tape.context.name == tape.MAIN else tape.context.name.removesuffix(": ")
 
 
 @dataclass
@@ -26,30 +43,41 @@ class Tally:
     same: int = 0
     rounded: int = 0
     changed: int = 0
-    first_changed_step: int = 0
+    with_other_text: int = 0
+    first_change: str = ""
+    has_jumped: bool = False
+
+    def note_same(self, call_with_other_text: str) -> None:
+        self.same += 1
+        self.with_other_text += bool(call_with_other_text)
+        if call_with_other_text and self.with_other_text == 1:
+            say(f"{_moment()}: {call_with_other_text} sends the same numbers with other text, such as a path or an id")
+
+    def suspect(self) -> str:
+        return " The jump may be the cause, since the program's counters have not made it." * self.has_jumped
 
     def note(self, news: str, is_rounding: bool) -> None:
-        step = steps.under_way()
         if is_rounding:
             if not self.rounded and not self.changed:
-                say(f"step {step}: {news}, which is rounding")
+                say(f"{_moment()}: {news}, which is rounding")
             self.rounded += 1
             return
         if not self.changed:
-            self.first_changed_step = step
-            say(f"diverged at step {step}: {news}. The replay goes on, but its peers answer as they did then.")
+            self.first_change = _moment()
+            going_on = "The replay goes on, but its peers answer as they did then."
+            say(f"diverged at {_moment()}: {news}. {going_on}{self.suspect()}")
         self.changed += 1
 
-    def summary(self, last_step: int) -> str:
-        total = self.same + self.rounded + self.changed
+    def summary(self) -> str:
+        total, last_step = self.same + self.rounded + self.changed, steps.under_way() - 1
         extent = f"replayed to step {last_step}" if last_step else "replayed"
         if self.changed:
-            return (
-                f"{extent}: {self.changed} of {total} calls sent other values, from step {self.first_changed_step} on"
-            )
+            return f"{extent}: {self.changed} of {total} calls sent other values, from {self.first_change} on"
         if self.rounded:
             return f"{extent}: {self.rounded} of {total} calls differed from the recording, by rounding only"
-        return f"{extent}: all {total} calls sent what was recorded, bit for bit"
+        return f"{extent}: all {total} calls sent what was recorded, bit for bit" + (
+            f", but for the text in {self.with_other_text}" if self.with_other_text else ""
+        )
 
 
 def error_of(head: dict[str, Any]) -> Exception:
@@ -62,12 +90,13 @@ def error_of(head: dict[str, Any]) -> Exception:
 
 
 def diverge(news: str) -> NoReturn:
-    _end(f"diverged at step {steps.under_way()}: {news}. The recording cannot answer that.", DIVERGED_CODE)
+    tally = _player().tally
+    cause = " Try --jump." if steps.is_walking else tally.suspect()
+    _end(f"diverged at {_moment()}: {news}. The recording cannot answer that.{cause}", DIVERGED_CODE, tally.summary())
 
 
 def run_out(news: str) -> NoReturn:
-    player: Any = tape.current
-    _end(f"the recording ends in step {steps.under_way()}: {news}", 0, player.tally.summary(steps.under_way() - 1))
+    _end(f"the recording ends in {_moment()}: {news}", 0, _player().tally.summary())
 
 
 def fail(news: str, flag: str = "") -> NoReturn:
@@ -77,12 +106,14 @@ def fail(news: str, flag: str = "") -> NoReturn:
 
 def _end(news: str, code: int, summary: str = "") -> NoReturn:
     """Not by an exception, which the program could catch."""
+    _ending.acquire()  # for good: other threads may come to the same end
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
     for line in filter(None, (news, summary)):
         say(line)
     agent, frame = process.current, tape.users_frame()
-    if agent.configured.is_set() and frame is not None:
+    if agent.configured.is_set() and agent.engine is not None and frame is not None:
+        agent.engine.channel.event("output", {"category": "console", "output": f"debugjob: {news}\n"})
         agent.stop_in(frame)
     posix._exit(code)

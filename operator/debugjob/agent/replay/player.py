@@ -17,7 +17,7 @@ from . import endings, origin, randomness
 from .tape import FIRST_BOUNDARIES, MAIN, Key, Tape, context, has_crashed, users_line
 
 _MOST_AHEAD = 50_000  # entries
-_OF_WINDOWS = ("state", "tensor", "batch")
+_MOST_IN_FLIGHT = 16  # RPCs, whose threads keep no order with each other
 
 
 def read_header(directory: str) -> Header:
@@ -34,13 +34,16 @@ class Player(Tape):
         paths = recording.segments(directory)
         run = recording.last_run(paths)
         self._after_the_gap = run if run != paths else []
-        self._entries = recording.entries(paths[:1] if self._after_the_gap else paths)
+        self._beginning = paths[:1]
+        self._entries = recording.entries(self._beginning if self._after_the_gap else paths)
         self._ahead: dict[tuple[str, str, int], Entry] = {}
         self._calls_read = 0
         self._reading = threading.RLock()
         self._ending: dict[str, Any] | None = None
         self._has_told_of_a_seed = False
-        self.has_jumped = False
+        self.has_jumped = False  # or walked
+        self._gap: Any = None
+        self._unwanted = {"state", "tensor", "batch", "kept"}
         self.tally = endings.Tally()
         self.before_call: Callable[[], None] = lambda: None
         self.after_result: Callable[[int], None] = lambda served: None
@@ -60,11 +63,10 @@ class Player(Tape):
                 entry = None if is_near and self._calls_read > self.calls + 1 else next(self._entries, None)
                 if entry is None:
                     break
-                self._calls_read, its_kind = entry.head["calls"], entry.head["kind"]
-                if its_kind == "end":
+                if entry.head["kind"] == "end":
                     self._ending = entry.head
-                elif its_kind not in _OF_WINDOWS or (its_kind == "batch" and self.has_jumped):
-                    self._ahead[entry.key] = entry
+                elif entry.head["kind"] not in self._unwanted:
+                    self._calls_read, self._ahead[entry.key] = entry.head["calls"], entry
             return self._ahead.get((kind, *key))
 
     def take(self, kind: str, key: Key, is_near: bool = False) -> Entry | None:
@@ -101,9 +103,12 @@ class Player(Tape):
         if context.name == MAIN:
             self.before_call()
         key = self.next_key(stream)
+        if steps.is_walking:
+            self.count_call()
+            return key
         entry = self.take("call", key)
         if entry is None or entry.head.get("name") != name:
-            self._end_at(name, entry or self._next_call())
+            self._end_at(name, entry, key)
         if is_compared:
             self.compare(entry, name, sent)
         self.count_call()
@@ -113,14 +118,17 @@ class Player(Tape):
         calls = (entry for entry in self._ahead.values() if entry.head["kind"] == "call")
         return next((entry for entry in calls if entry.head["stream"].startswith(context.name)), None)
 
-    def _end_at(self, name: str, recorded: Entry | None) -> NoReturn:
+    def _end_at(self, name: str, recorded: Entry | None, key: Key) -> NoReturn:
         call = endings.at_line(name, users_line())
-        if recorded is not None:
+        ending = self._ending or {"stopped": True}
+        is_whole = bool(self._after_the_gap) or not (ending.get("crashed") or ending.get("stopped"))
+        is_at_the_cut = not is_whole and key.stream.startswith("R") and self._calls_read - self.calls < _MOST_IN_FLIGHT
+        if recorded := recorded or (None if is_at_the_cut else self._next_call()):
             endings.diverge(f"the program calls {call}, where the recorded rank called {_words_for(recorded)}")
-        if self._after_the_gap or (self._ending and not self._ending.get("crashed")):
+        if is_whole and not self.tally.has_jumped:  # after a jump, its loop has further to go than it had
             endings.diverge(f"the program calls {call}, which the recorded rank did not")
-        cause = "the recorded rank had crashed before that, and this replay has not" if self._ending else ""
-        endings.run_out(f"it does not have {call}{': ' * bool(cause)}{cause}")
+        cause = ": the recorded rank had crashed before that, and this replay has not" * bool(ending.get("crashed"))
+        endings.run_out(f"it does not have {call}{cause}")
 
     def compare(self, entry: Entry, name: str, sent: object) -> None:
         from . import digests
@@ -130,14 +138,16 @@ class Player(Tape):
         if entry.head.get("gpu") and now.rounding:  # TF32 and autocast round more than their results' type tells
             now.rounding = max(now.rounding, digests.COARSE_ROUNDING)
         if difference is None:
-            self.tally.same += 1
+            self.tally.note_same(endings.at_line(name, users_line()) if now.text != entry.head.get("text", 0) else "")
         else:
             is_rounding = bool(now.rounding) and difference.size <= now.rounding
             self.tally.note(f"{endings.at_line(name, users_line())} sends {difference.words}", is_rounding)
 
     def result(self, key: Key, name: str) -> Entry:
         """Raises what the recorded call raised."""
-        entry = self.take("result", key)
+        entry = self.take("kept" if steps.is_walking else "result", key)
+        if entry is None and steps.is_walking:
+            endings.diverge(f"on its walk the program calls {endings.at_line(name, users_line())}, unlike its rank")
         if entry is None:
             endings.run_out(f"the recorded rank never had an answer to {endings.at_line(name, users_line())}")
         if context.name == MAIN:
@@ -150,7 +160,8 @@ class Player(Tape):
         return self.value(self.result(self.call(stream, name, sent), name))
 
     def seed(self, stream: str, given: int) -> int:
-        entry = self.take("seed", self.next_key(stream), is_near=True)
+        key = self.next_key(stream)
+        entry = None if steps.is_walking else self.take("seed", key, is_near=True)
         recorded: int = entry.head.get("seed", given) if entry else given
         if recorded != given and not self._has_told_of_a_seed:
             self._has_told_of_a_seed = True
@@ -165,22 +176,31 @@ class Player(Tape):
 
     def at_boundary(self) -> None:
         self.boundaries += 1
-        if self.boundaries == FIRST_BOUNDARIES and self._after_the_gap:
-            from . import windows
+        if not self._after_the_gap or self.boundaries < FIRST_BOUNDARIES:
+            return
+        from .gaps import Gap
 
-            with self._reading, self.reading():
-                paths, self._after_the_gap = self._after_the_gap, []
-                position = windows.restore(self, recording.entries(paths))
+        with self._reading, self.reading():
+            if self._gap is None:
+                self._gap = Gap(self, self._after_the_gap)
+                self._unwanted.discard("kept")
+                self._entries = (e for e in recording.entries(self._beginning) if e.head["kind"] == "kept")
+            if self._gap.is_over():
+                position = self._gap.close()
                 self.counts, self.calls, self.served = position["counts"], position["calls"], position["served"]
-                self._entries, self._ahead, self.has_jumped = recording.entries(paths), {}, True
+                self._entries, self._ahead = recording.entries(self._after_the_gap), {}
+                self._after_the_gap, self._unwanted, self.has_jumped = [], {"state", "tensor"}, True
 
     def close(self) -> None:
         if self.is_on and self.pid == os.getpid() and self.has_rank:
             self.is_on = False
+            if steps.is_walking:
+                say(f"the program ended on its walk, in step {steps.under_way()}; try --jump")
+                return
             self.find("call", Key("", 0), is_near=True)
             if (unmade := self._next_call()) and not has_crashed():
                 say(f"the program ended before the recorded rank's {_words_for(unmade)} in step {unmade.head['step']}")
-            say(self.tally.summary(steps.under_way() - 1))
+            say(self.tally.summary())
 
 
 def _words_for(call: Entry) -> str:

@@ -12,6 +12,7 @@ import torch
 from torch.distributed import Work
 
 from ...wire.recording import Header
+from .. import steps
 from . import collectives, tape, values
 from .collectives import Call
 from .player import Player
@@ -88,7 +89,9 @@ def _perform(describe: Callable[[], Call], proceed: Callable[[], Any]) -> Any:
     key = player.call(call.stream, call.name, call.sent, is_compared=not call.is_of_objects)
     work = torch._C._distributed_c10d._create_work_from_future(done(call.filled or call.sent))
     finish = functools.partial(_finish, player, key, call)
-    if call.is_receive:
+    if steps.is_walking:
+        _walk(call, finish, work)
+    elif call.is_receive:
         # Its answer may lie far ahead, or never have come. If it is at hand, C++ may be the one to wait.
         answer = player.find("result", key, is_near=True)
         if answer is not None and "error" not in answer.head:
@@ -104,6 +107,16 @@ def _perform(describe: Callable[[], Call], proceed: Callable[[], Any]) -> Any:
     if call.returns == 2:
         return call.output, work.boxed()
     return work.boxed() if call.returns else None
+
+
+def _walk(call: Call, finish: Callable[[], int], work: Any) -> None:
+    if call.may_steer and call.is_receive:
+        _receives[id(work)] = _Receive(work, finish)
+    elif call.may_steer:
+        finish()
+    elif not call.name.startswith(("all_reduce", "reduce(", "broadcast")):  # those hold this rank's own values
+        for tensor in call.filled:
+            tensor.data.zero_()
 
 
 def _finish(player: Player, key: Key, call: Call) -> int:

@@ -15,8 +15,9 @@ from .. import process, steps
 from ..support import log_error, say
 from . import origin, randomness
 from .tape import Key, Tape, has_crashed, users_line
-from .writer import Full, Writer
+from .writer import Draft, Full, Writer
 
+_STEERING_SHARE = 0.25  # of the limit
 _MOST_BYTES_UNCLAIMED = 4 * 2**20  # kept in memory by a process that may yet turn out to be a rank
 
 
@@ -27,6 +28,8 @@ class Recorder(Tape):
         self.writer = Writer(int(settings[environment.RECORD_MIB]) * 2**20, self.stop)
         self.rank: int | None = None
         self.windows: Any = None
+        self.can_be_walked = True  # every answer that may steer the program has been kept
+        self._steering_bytes = 0
 
     def meet_rank(self, rank: int, world_size: int) -> None:
         settings = process.current.settings
@@ -41,7 +44,7 @@ class Recorder(Tape):
             self._open(rank)
             header = dataclasses.asdict(origin.header(rank, world_size, self.entropy))
             about = {"format": recording.FORMAT, "version": recording.VERSION, "header": header}
-            self.writer.start(self._head("header", Key("", 0), about))
+            self.writer.start(Draft(self._head("header", Key("", 0), about)))
             __import__(f"{__package__}.taping_collectives", fromlist=["install"]).install()
             hint = settings[environment.RECORD_HINT].replace("{rank}", str(rank))
             say(f"recording rank {rank}, with any weights and training data that it receives. {hint}")
@@ -73,6 +76,7 @@ class Recorder(Tape):
         was_on, self.is_on = self.is_on, False
         if was_on and self.rank is not None:
             say(f"the recording stops at step {steps.under_way()}, because {reason}. The job goes on.")
+            self.writer.put_last(Draft(self._head("end", Key("", 0), {"stopped": reason})))
 
     def close(self) -> None:
         if self.rank is not None and self.pid == os.getpid():
@@ -105,8 +109,17 @@ class Recorder(Tape):
             facts["pickle"] = len(pickle)
         if self.rank is None and self.writer.sizes[0] > _MOST_BYTES_UNCLAIMED:
             raise Full("this process is no rank")
-        self.writer.put(self._head(kind, key, facts), [*blobs, pickle], copies, ready)
+        self.writer.put(Draft(self._head(kind, key, facts), [*blobs, pickle], copies, ready))
+        if facts.get("steers") and self.writer.segment and self.can_be_walked:
+            self._keep(Draft(self._head("kept", key, facts), [*blobs, pickle], copies, ready))
         return ready
+
+    def _keep(self, answer: Draft) -> None:
+        """For a replay that walks through steps which have been dropped."""
+        self._steering_bytes += answer.size
+        self.can_be_walked = self._steering_bytes < _STEERING_SHARE * self.writer.limit
+        if self.can_be_walked:
+            self.writer.put(answer, is_lasting=True)
 
     def put_value(self, kind: str, key: Key, value: object, **facts: Any) -> None:
         from . import references, values
@@ -118,7 +131,7 @@ class Recorder(Tape):
         from . import digests
 
         digest = digests.of(value)
-        self.put(kind, key, digest.folds, structure=digest.structure, **facts)
+        self.put(kind, key, digest.folds, structure=digest.structure, text=digest.text, **facts)
 
     def call(self, stream: str, name: str, sent: object = None) -> Key:
         key = self.next_key(stream)
@@ -129,7 +142,7 @@ class Recorder(Tape):
 
     def put_error(self, key: Key, error: BaseException) -> None:
         with self.guarded():
-            self.put("result", key, error=type(error).__name__, message=str(error), served=self.served)
+            self.put("result", key, error=type(error).__name__, message=str(error), served=self.served, steers=True)
 
     def exchange(self, stream: str, name: str, sent: object, perform: Callable[[], Any]) -> Any:
         """A call that returns its result."""
@@ -140,7 +153,7 @@ class Recorder(Tape):
             self.put_error(key, error)
             raise
         with self.guarded():
-            self.put_value("result", key, result, served=self.served)
+            self.put_value("result", key, result, served=self.served, steers=True)
         return result
 
     def seed(self, stream: str, given: int) -> int:

@@ -112,8 +112,8 @@ class RRef:
         reference._owner, reference._value, reference.is_programs = owner, None, False
         return reference
 
-    def __class_getitem__(cls, _: object) -> type:
-        return cls
+    def __class_getitem__(cls, held: object) -> Any:
+        return torch._jit_internal.RRef[held]  # torch's own, which TorchScript knows in an annotation
 
     def is_owner(self) -> bool:
         return self._owner is None

@@ -75,6 +75,10 @@ def _find() -> dict[str, Any]:
     return found
 
 
+def local(tensor: Any) -> Any:
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def _bits(tensor: Any) -> Any:
     return digests.of(tensor).folds[:1]
 

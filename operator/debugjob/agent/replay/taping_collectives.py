@@ -82,8 +82,9 @@ def _await_answer(recorder: Recorder, key: Key, call: Call, result: Any) -> Any:
             except RuntimeError as error:
                 return recorder.put_error(key, error)
             _receives.pop(id(work), None)
-            source = {"source": work._source_rank()} if call.is_from_anyone and work is not None else {}
-            return recorder.put("result", key, collectives.parts_of(call.filled), served=recorder.served, **source)
+            facts = {"source": work._source_rank()} if call.is_from_anyone and work is not None else {}
+            facts |= {"steers": True} if call.may_steer else {}
+            return recorder.put("result", key, collectives.parts_of(call.filled), served=recorder.served, **facts)
         return None
 
     if call.group in _coalesced:

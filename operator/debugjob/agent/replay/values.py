@@ -28,6 +28,8 @@ _PLAIN = {
     "torch.serialization": "_get_layout",
     "torch._utils": "_rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter _rebuild_meta_tensor_no_storage",
     "torch.distributed.rpc.rref_proxy": "_local_invoke _local_invoke_async_execution",
+    "accelerate.utils.dataclasses": "TensorInformation",
+    "transformers.tokenization_utils_base": "BatchEncoding",
     "numpy._core.multiarray": "scalar",
     "numpy.core.multiarray": "scalar",
 }

@@ -1,20 +1,18 @@
 """Cuts a long recording into windows, each of which opens with the state that its steps start from.
 
-When the limit is reached, the oldest window goes. A replay then runs the first steps, and jumps over the gap.
+When the limit is reached, the oldest window goes, and leaves a gap after the first steps; see gaps.py.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import time
 from typing import TYPE_CHECKING, Any
 
-from ...wire.recording import Damaged, Entry
-from .. import steps
 from ..counts import counts
 from ..support import is_being_compiled, say
-from . import endings, randomness, tape
-from .states import State
+from . import calls, endings, randomness, tape
+from .states import State, local
 from .tape import FIRST_BOUNDARIES, Key
 
 if TYPE_CHECKING:
@@ -34,15 +32,16 @@ class Windows:
         self._state: State | None = None
         self._began = FIRST_BOUNDARIES
         self._state_bytes = self._opening_bytes = self._multiple = 0
+        self._first_steps_ended = 0.0
         self.keeps_batches = False
 
     def at_boundary(self) -> None:
         recorder, writer = self._recorder, self._recorder.writer
         if recorder.boundaries == FIRST_BOUNDARIES:
-            self._state = State()
+            self._state, self._first_steps_ended = State(), time.monotonic()
             trained = (tensor for tensor in self._state.tensors().values())
             self._state_bytes = _SETTINGS_BYTES + sum(
-                _local(tensor).nbytes for tensor in trained if tensor.requires_grad
+                local(tensor).nbytes for tensor in trained if tensor.requires_grad
             )
             writer.begin_segment()
         elif self._state is not None and self._is_time():
@@ -60,7 +59,7 @@ class Windows:
     def _begin(self, state: State) -> None:
         recorder, writer = self._recorder, self._recorder.writer
         tensors = state.changed_tensors()
-        self._state_bytes = _SETTINGS_BYTES + sum(_local(tensor).nbytes for tensor in tensors.values())
+        self._state_bytes = _SETTINGS_BYTES + sum(local(tensor).nbytes for tensor in tensors.values())
         step_bytes = (writer.sizes[writer.segment] - self._opening_bytes) // (recorder.boundaries - self._began)
         needed = writer.sizes[0] + 2 * (self._state_bytes + 2 * step_bytes)
         if needed > writer.limit:
@@ -69,44 +68,13 @@ class Windows:
             return
         writer.begin_segment()
         facts = {"settings": state.settings(), "random": randomness.save(), "position": recorder.position()}
-        recorder.put_value("state", Key("", counts.steps), facts, count=len(tensors))
+        can_be_walked = recorder.can_be_walked and calls.WORKERS not in recorder.counts
+        seconds = time.monotonic() - self._first_steps_ended if can_be_walked else None
+        recorder.put_value("state", Key("", counts.steps), facts, count=len(tensors), seconds=seconds)
         for name, tensor in tensors.items():  # one at a time, so that no second copy of them all is in memory
             recorder.put("tensor", Key(name, counts.steps), [tensor])
         self._began, self._opening_bytes, self._multiple = recorder.boundaries, writer.sizes[writer.segment], 0
         self.keeps_batches = True
-
-
-def _local(tensor: Any) -> Any:
-    return getattr(tensor, "_local_tensor", tensor)
-
-
-def restore(player: Player, entries: Iterator[Entry]) -> dict[str, Any]:
-    """Returns the tape's position."""
-    opening = next((entry for entry in entries if entry.head["kind"] == "state"), None)
-    if opening is None:
-        raise Damaged("a segment is missing")
-    state, facts = State(), player.value(opening)
-    tensors, missing = state.tensors(), state.restore_settings(facts["settings"])
-    for _ in range(opening.head["count"]):
-        entry = next(entry for entry in entries if entry.head["kind"] == "tensor")
-        name, (stored,) = entry.head["stream"], player.tensors(entry)
-        if name in tensors and _local(tensors[name]).shape == stored.shape:
-            _local(tensors[name]).data.copy_(stored)
-        else:
-            missing.append(name)
-    randomness.restore(facts["random"])
-    before, counts.steps = counts.steps, opening.head["number"]
-    steps.skipped = range(before + 1, counts.steps + 1)
-    served = facts["position"]["served"]
-    jump = f"request {player.served} to request {served + 1}" if served else f"step {before} to step {counts.steps + 1}"
-    say(
-        f"the recording keeps only its last steps, so the replay jumps from {jump}. Models, optimizers, schedulers, "
-        "generators and a DataLoader's batches are restored. The program's other variables are not, and its own "
-        "step counter is one of those."
-    )
-    if missing:
-        say(f"{len(missing)} recorded parts have no place in this process and are not restored, such as {missing[0]}")
-    return dict(facts["position"])
 
 
 def patch_loader(iterator_class: Any) -> None:

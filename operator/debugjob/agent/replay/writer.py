@@ -15,6 +15,7 @@ from ...wire import recording
 from ..support import start_thread
 
 _MOST_QUEUED_BYTES = 64 * 2**20
+_LAST_BYTES = 1024  # kept free for an entry that says why the recording stops
 _PATIENCE_SECONDS = 10.0  # for a slow disk
 _RESERVE_BYTES, _RESERVE_SHARE = 256 * 2**20, 0.05  # of the disk, whichever is less: the job needs it too
 
@@ -24,14 +25,21 @@ class Full(Exception):
 
 
 @dataclass
-class _Write:
-    segment: int
+class Draft:
     head: bytes
-    blobs: Sequence[Any]
-    size: int
+    blobs: Sequence[Any] = ()
+    owners: Sequence[Any] = ()  # of the blobs' memory
+    ready: Any = None  # a GPU's event
+
+    def __post_init__(self) -> None:
+        self.size = recording.PREFIX_BYTES + len(self.head) + sum(map(len, self.blobs))
+
+
+@dataclass
+class _Write:
+    entry: Draft
+    segment: int
     dropped: list[int]  # segments to remove first
-    owners: Sequence[Any]  # of the blobs' memory
-    ready: Any  # a GPU's event
 
 
 class Writer:
@@ -39,9 +47,9 @@ class Writer:
         self.limit, self._on_failure = limit, on_failure
         self.sizes = {0: 0}  # of the segments that are kept, by index
         self.segment = 0
-        self.has_dropped = False
         self._name = os.urandom(4).hex()
         self._directory = ""
+        self._descriptors: dict[int, int] = {}  # by segment
         self._queue: collections.deque[_Write] = collections.deque()
         self._queued_bytes = 0
         self._changed = threading.Condition()
@@ -56,13 +64,11 @@ class Writer:
             os.remove(path)
         self._directory = directory
 
-    def start(self, header: bytes) -> None:
+    def start(self, header: Draft) -> None:
         """What has been put so far comes after the header."""
-        size = recording.PREFIX_BYTES + len(header)
         with self._changed:
-            self._queue.appendleft(_Write(0, header, (), size, [], (), None))
-            self.sizes[0] += size
-            self._queued_bytes += size
+            self._enqueue(_Write(header, 0, []))
+            self._queue.rotate()
         start_thread(self._write_all)
 
     def begin_segment(self) -> None:
@@ -70,29 +76,37 @@ class Writer:
             self.segment += 1
             self.sizes[self.segment] = 0
 
-    def put(self, head: bytes, blobs: Sequence[Any] = (), owners: Sequence[Any] = (), ready: Any = None) -> None:
-        size = recording.PREFIX_BYTES + len(head) + sum(map(len, blobs))
+    def put(self, entry: Draft, is_lasting: bool = False) -> None:
+        """A lasting entry goes into the first segment, which is never dropped."""
         with self._changed:
             if not self._changed.wait_for(self._has_room, _PATIENCE_SECONDS if self._directory else 0):
                 raise Full("the disk cannot keep up with it")
-            if not self._has_failed:
-                self._queue.append(_Write(self.segment, head, blobs, size, self._make_room(size), owners, ready))
-                self.sizes[self.segment] += size
-                self._queued_bytes += size
-                self._changed.notify_all()
+            self._enqueue(_Write(entry, 0 if is_lasting else self.segment, self._make_room(entry.size)))
+
+    def put_last(self, entry: Draft) -> None:
+        with self._changed:
+            if entry.size <= _LAST_BYTES:
+                self._enqueue(_Write(entry, self.segment, []))
+
+    def _enqueue(self, write: _Write) -> None:
+        if not self._has_failed:
+            self._queue.append(write)
+            self.sizes[write.segment] += write.entry.size
+            self._queued_bytes += write.entry.size
+            self._changed.notify_all()
 
     def _has_room(self) -> bool:
         return self._queued_bytes < _MOST_QUEUED_BYTES
 
     def _make_room(self, size: int) -> list[int]:
         """The first segment stays, and so does the one that is being written."""
+        size += _LAST_BYTES
         if self.sizes[0] + (self.sizes[self.segment] if self.segment else 0) + size > self.limit:
             raise Full(f"it has reached debug.recordMiB, {self.limit // 2**20} MiB")
         dropped = []
         while sum(self.sizes.values()) + size > self.limit:
             dropped.append(sorted(self.sizes)[1])
             del self.sizes[dropped[-1]]
-            self.has_dropped = True
         return dropped
 
     def flush(self) -> None:
@@ -101,23 +115,16 @@ class Writer:
 
     def _write_all(self) -> None:
         try:
-            with contextlib.ExitStack() as open_file:
-                segment = None
-                while True:
-                    with self._changed:
-                        self._changed.wait_for(lambda: self._queue)
-                        write = self._queue.popleft()
-                    if write.segment != segment:
-                        open_file.close()
-                        segment = write.segment
-                        descriptor = os.open(self._path(segment), os.O_CREAT | os.O_WRONLY | os.O_EXCL, 0o666)
-                        open_file.callback(os.close, descriptor)
-                    self._write(write, descriptor)
-                    size = write.size
-                    del write  # its tensors must not be freed here once Python is ending
-                    with self._changed:
-                        self._queued_bytes -= size
-                        self._changed.notify_all()
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._queue)
+                    write = self._queue.popleft()
+                self._write(write)
+                size = write.entry.size
+                del write  # its tensors must not be freed here once Python is ending
+                with self._changed:
+                    self._queued_bytes -= size
+                    self._changed.notify_all()
         except Exception as error:
             with self._changed:
                 self._has_failed, self._queued_bytes = True, 0
@@ -128,17 +135,25 @@ class Writer:
     def _path(self, segment: int) -> str:
         return os.path.join(self._directory, recording.segment_name(self._name, segment))
 
-    def _write(self, write: _Write, descriptor: int) -> None:
+    def _descriptor(self, segment: int) -> int:
+        if segment not in self._descriptors:
+            for earlier in self._descriptors.keys() - {0}:
+                os.close(self._descriptors.pop(earlier))
+            self._descriptors[segment] = os.open(self._path(segment), os.O_CREAT | os.O_WRONLY | os.O_EXCL, 0o666)
+        return self._descriptors[segment]
+
+    def _write(self, write: _Write) -> None:
+        entry, descriptor = write.entry, self._descriptor(write.segment)
         for segment in write.dropped:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self._path(segment))
         disk = os.fstatvfs(descriptor)
         reserve = min(_RESERVE_BYTES, _RESERVE_SHARE * disk.f_blocks * disk.f_frsize)
-        if disk.f_blocks and disk.f_bavail * disk.f_frsize - write.size < reserve:
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize - entry.size < reserve:
             raise Full("the disk is nearly full")
-        if write.ready is not None:
-            write.ready.synchronize()
-        for blob in (recording.prefix(write.head, write.blobs) + write.head, *write.blobs):
+        if entry.ready is not None:
+            entry.ready.synchronize()
+        for blob in (recording.prefix(entry.head, entry.blobs) + entry.head, *entry.blobs):
             unwritten = memoryview(blob)
             while unwritten:
                 unwritten = unwritten[os.write(descriptor, unwritten) :]
