@@ -89,7 +89,7 @@ def test_a_job_on_its_nodes_network_is_debugged_and_its_neighbour_is_refused(nam
         namespace.await_debug("Paused", rank=1)
     sidecar = namespace.get("pod", "job-rank-1")["spec"]["initContainers"][1]
     (token,) = (entry["value"] for entry in sidecar["env"] if entry["name"] == "_DEBUGJOB_TOKEN")
-    with namespace.port_forward(1) as connect, connect() as dap:
+    with namespace.port_forward(1, debug_port=5679) as connect, connect() as dap:
         assert dap.attach(breakpoints, debugjobToken=token).stopped()
 
 

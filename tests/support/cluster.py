@@ -99,7 +99,7 @@ class Namespace:
         self.kubectl("exec", f"{name}-rank-{rank}", "-c", "main", "--", "touch", f"/dev/shm/cue-{cue}")
 
     @contextlib.contextmanager
-    def port_forward(self, rank, name="job"):
+    def port_forward(self, rank, name="job", debug_port=5678):
         """Yields a function that connects a client through one and the same `kubectl port-forward`."""
         command = [
             "kubectl",
@@ -108,7 +108,7 @@ class Namespace:
             "port-forward",
             "--address=127.0.0.1",
             f"svc/{name}-rank-{rank}",
-            ":5678",
+            f":{debug_port}",
         ]
         with Running(command) as forward:
             port = int(forward.expect(r"Forwarding from 127\.0\.0\.1:(\d+)")[0])

@@ -18,7 +18,7 @@ def rank_status(job: DebugJob, rank: int, pod: Pod | None, before: RankStatus | 
         rank=rank,
         role=role_of(rank),
         pod=name if pod or (before and before.pod) else None,
-        endpoint=f"svc/{name}:{debug.port}" if debug.enabled else None,
+        endpoint=f"svc/{name}:{job.spec.debug_port_of(rank)}" if debug.enabled else None,
     )
     if pod and pod.exit:
         return status.ended(pod.exit.code, pod.exit.reason, pod.exit.message)

@@ -30,7 +30,7 @@ def child_metadata(job: DebugJob, name: str, rank: int | None = None) -> Json:
 
 def service(job: DebugJob, rank: int) -> Json:
     """Headless, so that it costs no address and adds no variables to other pods."""
-    ports = {"debug": job.spec.debug.port} if job.spec.debug.enabled else {}
+    ports = {"debug": job.spec.debug_port_of(rank)} if job.spec.debug.enabled else {}
     if rank == 0:
         ports["rendezvous"] = job.spec.master_port
     spec: Json = {
@@ -39,9 +39,8 @@ def service(job: DebugJob, rank: int) -> Json:
         "selector": {names.JOB_LABEL: job.metadata.name, names.RANK_LABEL: str(rank)},
     }
     if ports:
-        targets = {**ports, "debug": job.spec.debug_port_of(rank)}
         spec["ports"] = [
-            {"name": name, "port": port, "targetPort": targets[name], "protocol": "TCP"} for name, port in ports.items()
+            {"name": name, "port": port, "targetPort": port, "protocol": "TCP"} for name, port in ports.items()
         ]
     metadata = child_metadata(job, names.rank_name(job.metadata.name, rank), rank)
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}

@@ -46,6 +46,7 @@ class Tally:
     with_other_text: int = 0
     first_change: str = ""
     has_jumped: bool = False
+    has_walked: bool = False
 
     def note_same(self, call_with_other_text: str) -> None:
         self.same += 1
@@ -54,6 +55,8 @@ class Tally:
             say(f"{_moment()}: {call_with_other_text} sends the same numbers with other text, such as a path or an id")
 
     def suspect(self) -> str:
+        if self.has_walked and not self.changed:
+            return " If that is a sum over earlier steps, such as a running loss, the walk is the cause."
         return " The jump may be the cause, since the program's counters have not made it." * self.has_jumped
 
     def note(self, news: str, is_rounding: bool) -> None:
@@ -91,7 +94,7 @@ def error_of(head: dict[str, Any]) -> Exception:
 
 def diverge(news: str) -> NoReturn:
     tally = _player().tally
-    cause = " Try --jump." if steps.is_walking else tally.suspect()
+    cause = " Try --jump." if steps.is_walking else tally.suspect() * tally.has_jumped
     _end(f"diverged at {_moment()}: {news}. The recording cannot answer that.{cause}", DIVERGED_CODE, tally.summary())
 
 

@@ -64,7 +64,7 @@ class Gap:
         if steps.is_walking:
             _flush()
             os.dup2(self._output, 1)
-            steps.is_walking = False
+            steps.is_walking, self._player.tally.has_walked = False, True
             say(f"the recording resumes at step {counts.steps + 1}. {_RESTORED}; what your code has summed up is not.")
         else:
             self._jump(facts["position"]["served"])
