@@ -38,7 +38,7 @@ def why(directory):
         time_commands("4 ranks, stuck for a minute")
 
 
-def _reports(size):
+def hung_reports(size):
     """Of a real hang, with one rank's repeated."""
     usual, _, odd = (to_wire(pod.report) for pod in load(CASES["sharded_ddp"]).pods)
     for rank in range(size):
@@ -56,7 +56,7 @@ async def _serve_reports(size, ports):
 
         return {"debugjob/evidence": evidence}
 
-    own = [Port(f"rank {rank}", View(), None, services(report)) for rank, report in enumerate(_reports(size))]
+    own = [Port(f"rank {rank}", View(), None, services(report)) for rank, report in enumerate(hung_reports(size))]
     servers = [await port.listen(0, this_user_only=False) for port in own]
     ports.put([server.sockets[0].getsockname()[1] for server in servers])
     await asyncio.Event().wait()

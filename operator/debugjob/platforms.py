@@ -1,4 +1,4 @@
-"""What Windows lacks. Every command for a cluster works there; running a job on the machine itself does not."""
+"""What differs between machines. On Windows every command for a cluster works, and running a job there does not."""
 
 import contextlib
 import importlib.util
@@ -51,3 +51,8 @@ def handling_signal(number: int, handle: Callable[[], object]) -> Iterator[None]
         yield
     finally:
         undo()
+
+
+def has_desktop() -> bool:
+    """Without one, Python would start a text browser in our terminal."""
+    return sys.platform in ("win32", "darwin") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

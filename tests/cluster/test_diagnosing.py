@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from tests.support.browser import Viewer
 from tests.support.cluster import PLAIN_IMAGE, TESTCLUSTER, TORCH_IMAGE, cluster_job, shell
 from tests.support.commands import ROOT, debugjob, line_of, wait_until
 
@@ -39,6 +40,14 @@ def test_a_skipped_collective_stalls_the_job_and_is_explained(namespace):
     assert f"debugjob why -n {namespace.name} job" in namespace.await_event("Stalled")
     namespace.kubectl("wait", "debugjob/job", "--for=condition=Stalled")
     assert alarm(namespace) == ("skipped-collective", [(1, line_of(source, "culprit"))])
+    with Viewer("-n", namespace.name, "job") as viewer:
+        shown = wait_until(lambda: (state := viewer.ask("state"))["state"] == "live" and state)
+        assert shown["ranks"]["state"] == ["waiting", "culprit", "waiting"]
+        assert shown["ranks"]["nodes"] == [namespace.items("pods")[0]["spec"]["nodeName"]]
+        assert len(shown["findings"][0]["places"][0]["lines"]) > 1
+        assert viewer.ask("rank", rank=1)["log"] is not None
+        namespace.kubectl("delete", "debugjob/job")
+        wait_until(lambda: viewer.ask("state")["state"] == "deleted")
 
 
 def test_a_blocked_port(namespace):

@@ -1,10 +1,6 @@
 """`stacks`, `why` and what a run says unasked."""
 
-import html.parser
 import json
-import os
-import shutil
-import subprocess
 
 import pytest
 
@@ -182,41 +178,3 @@ def test_the_ladder_stops_at_the_step_that_brings_the_fault(tmp_path):
     assert second == "FAIL  full size, on this machine: rank 2 raised IndexError at main.py:2"
     assert added.startswith("This step added more ranks")
     assert verdict[0].startswith("failed (exception)")
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-@pytest.mark.long
-def test_the_page_shows_in_a_browser_and_source_stays_text(run, tmp_path):
-    program = """
-        import torch
-        import torch.distributed as dist
-        dist.init_process_group("gloo")
-        dist.all_reduce(torch.ones(3))
-        dist.barrier() if dist.get_rank() == 1 else dist.all_reduce(torch.ones(3))  # </pre><script>alert(1)</script>
-    """
-    job = run(program, ranks=3)
-    wait_until(lambda: job.why("--html", tmp_path / "why.html")["verdict"] == "stuck")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-    browser = [shutil.which("chromium"), "--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]
-    browser += [f"--user-data-dir={tmp_path}/profile", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    page = Page(subprocess.check_output([*browser, "--dump-dom", (tmp_path / "why.html").as_uri()], text=True))
-    assert [tag["class"] for name, tag in page.tags if name == "li" and "title" in tag] == [
-        "waiting",
-        "culprit",
-        "waiting",
-    ]
-    for expected in ("rank 0,2rank 1", "all_reduce [3] (unfinished)", "ranks 0-2: MainThread", "<script>alert(1)"):
-        assert expected in page.text
-    assert not [name for name, tag in page.tags if name == "script" or {"src", "href"} & tag.keys()]

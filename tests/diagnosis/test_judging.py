@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from debugjob.diagnose.judging import judge
 from debugjob.diagnose.render import text
 from debugjob.diagnose.render.data import to_json
-from debugjob.diagnose.render.page import page
 from debugjob.evidence import saved
 from debugjob.evidence.dumps import dumped_threads
 from debugjob.evidence.pods import read_notes, read_report
+from debugjob.view.page import frozen_page
 from debugjob.wire.records import Gap, History, Note, Wait, to_wire
 from tests.support.simulated import (
     calls,
@@ -97,7 +97,7 @@ def test_the_page_leaves_out_the_text_of_an_error():
     note = Note(1, error="KeyError: 'patient-4711'", error_type="KeyError", place=line(5))
     evidence = not_running(pod_status(notes=(note,), log="patient-4711"))
     assert "patient-4711" in "\n".join(text.lines(judge(evidence)))
-    assert "patient-4711" not in page(evidence, judge(evidence))
+    assert "patient-4711" not in frozen_page(evidence, judge(evidence))
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_any_evidence_gives_an_answer_that_saving_does_not_change(processes, per
     evidence = running(*processes, per_pod=per_pod, still=still)
     diagnosis = judge(evidence)
     lead = diagnosis.lead
-    assert str(lead.kind) in page(evidence, diagnosis)
+    assert str(lead.kind) in frozen_page(evidence, diagnosis)
     assert lead.verdict != "stuck" or lead.culprits or str(lead.kind) == "network"
     assert lead.verdict != "healthy" or not any(gap.source == "threads" for gap in diagnosis.gaps)
     assert to_json(judge(saved.from_bytes(saved.to_text(evidence).encode(), "saved"))) == to_json(diagnosis)

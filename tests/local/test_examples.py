@@ -8,6 +8,8 @@ import sysconfig
 
 import pytest
 
+from debugjob.view.page import page
+from tests.support.browser import Viewer, fetch
 from tests.support.commands import ROOT, line_of
 from tests.support.jobs import LocalRun
 
@@ -79,6 +81,10 @@ def test_installed_elsewhere_it_runs_the_ddp_example(tmp_path, source):
     example = shutil.copytree(ROOT / "examples/ddp", tmp_path / "ddp") / "debugjob.yaml"
     example.write_text(example.read_text().replace("replicas: 3", "replicas: 1"))
     with LocalRun(example, "--wait", program=[tmp_path / "venv/bin/debugjob"]) as job:
+        job.port()
+        with Viewer("--local", "ddp", program=[tmp_path / "venv/bin/debugjob"]) as viewer:
+            status, html = fetch(viewer.address)
+        assert (status, html) == (200, page().html)
         for rank in (0, 1):
             with job.client(rank) as dap:
                 dap.attach().disconnect()

@@ -4,7 +4,7 @@ import pytest
 
 from debugjob.diagnose.judging import judge
 from debugjob.diagnose.render import text
-from debugjob.diagnose.render.page import page
+from debugjob.view.page import frozen_page
 from tests.diagnosis.corpus import load
 from tests.silent.corpus import CASES
 
@@ -15,7 +15,7 @@ def test_the_answer_is_as_labelled(name):
     diagnosis = judge(evidence)
     assert CASES[name].misses_of(evidence) == CASES[name].misses, "\n".join(text.lines(diagnosis))
     assert not diagnosis.gaps
-    assert str(diagnosis.lead.kind) in page(evidence, diagnosis)
+    assert str(diagnosis.lead.kind) in frozen_page(evidence, diagnosis)
 
 
 def test_no_known_miss_is_of_a_healthy_program():

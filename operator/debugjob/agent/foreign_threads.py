@@ -89,11 +89,11 @@ def _announce_rank() -> None:
 
 @survives_errors
 def _note_exit(caller: FrameType) -> None:
-    from .evidence import frames, notes
+    from .evidence import excerpts, frames, notes
 
     if frames.is_users(caller):
         place = frames.record_of(caller.f_code.co_filename, caller.f_lineno)
-        notes.write(dataclasses.replace(notes.blank(), exit_at=place))
+        notes.write(dataclasses.replace(notes.blank(), exit_at=excerpts.tell(place)))
 
 
 def _noting_its_caller(leave: Any) -> Any:

@@ -84,6 +84,7 @@ async def up(file: Path, watch: bool, detach: bool, wait: bool, port: int | None
     from ..sync.development import Development
     from ..targets.cluster import ClusterTarget
     from .printing import say, show_line
+    from .progress import showing
 
     job, directory = load_chosen_job(file), file.absolute().parent
     if watch and (detach or not job.spec.sync):
@@ -91,7 +92,8 @@ async def up(file: Path, watch: bool, detach: bool, wait: bool, port: int | None
     async with open_kube(job.metadata.namespace) as kube:
         target = ClusterTarget(kube, job.metadata.name)
         development = Development(target, directory, say)
-        await development.up(job.waiting_everywhere() if wait else job)
+        async with showing(f"waiting for the pods of {job.metadata.name}"):
+            await development.up(job.waiting_everywhere() if wait else job)
         if detach:
             return int((await target.read()).status.phase == "Failed")
         return await follow(target, development, directory, port, watch, say, show_line)

@@ -7,7 +7,9 @@ from pathlib import Path
 import click
 
 from ..errors import UserError
+from ..platforms import has_desktop
 from .options import (
+    PORT,
     asynchronous,
     chosen,
     connect_option,
@@ -61,9 +63,9 @@ async def stacks(name: str | None, ranks: frozenset[int] | None, all_frames: boo
 async def why(name: str | None, html: Path | None, output: str | None) -> None:
     """Say why a job is stuck, dead or wrong: which rank, which line, and what to do."""
     from ..diagnose.judging import judge
-    from ..diagnose.render import data, text
+    from ..diagnose.render import data
     from ..targets.asking import collect, cycle_collector_paused
-    from .printing import show, show_data
+    from .printing import show_data, show_diagnosis
 
     async with open_target(name) as target:
         with cycle_collector_paused():
@@ -72,14 +74,42 @@ async def why(name: str | None, html: Path | None, output: str | None) -> None:
     if output:
         show_data(data.to_json(diagnosis), output)
     else:
-        show("\n".join(text.lines(diagnosis)))
+        show_diagnosis(diagnosis, evidence)
     if html:
-        from ..diagnose.render.page import page
+        from ..view.page import frozen_page
 
         try:
-            html.write_text(page(evidence, diagnosis), encoding="utf-8", errors="replace")
+            html.write_text(frozen_page(evidence, diagnosis), encoding="utf-8", errors="replace")
         except OSError as error:
             raise UserError(f"cannot write {html}: {error.strerror}; give --html another path") from None
+
+
+@click.command()
+@optional_job_name
+@click.option("--port", type=PORT, metavar="P", help="Default: a free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+@connect_option
+@from_option
+@remember_site
+@asynchronous
+async def view(name: str | None, port: int | None, no_browser: bool) -> None:
+    """Open a live page of the whole job: its findings, ranks, curves, waits and stacks."""
+    import threading
+    import webbrowser
+
+    from ..view.server import serving
+    from ..view.watching import Watcher
+    from .printing import say, show
+
+    async with open_target(name) as target:
+        await target.read()  # a wrong name is an error here, and not on the page
+        watcher = Watcher(target)
+        async with serving(watcher, port or 0) as address:
+            show(address)
+            say("the page is at that address until Ctrl-C; whoever has it can read the job's logs")
+            if has_desktop() and not no_browser:
+                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            await watcher.run()
 
 
 @click.command()
@@ -96,10 +126,11 @@ async def save(names: tuple[str, ...], file: Path, ranks: frozenset[int] | None,
     from ..targets.asking import EVERYTHING, collect, cycle_collector_paused
     from ..targets.recordings import files_to_save
     from .printing import say
+    from .progress import showing
 
     if len(names) > 1 or not (names or chosen("connect")):
         raise click.UsageError("give a job's name and a file: debugjob save JOB FILE")
-    async with open_target(names[0] if names else None) as target:
+    async with open_target(names[0] if names else None) as target, showing("collecting the evidence"):
         with cycle_collector_paused():
             evidence = await collect(target, ranks, EVERYTHING)
         async with files_to_save(target, ranks if recordings else frozenset(), say) as files:
@@ -155,9 +186,10 @@ async def doctor(image: str | None, gpus: int, seconds: int) -> int:
     """Check that a cluster can run and debug jobs, and name the fix for what cannot."""
     from ..checkup.doctor import examine
     from .printing import show
+    from .progress import showing
 
     failures = 0
-    async with open_kube() as kube:
+    async with open_kube() as kube, showing("checking the cluster"):
         async for finding in examine(kube, image, gpus, seconds):
             show(f"{'FAIL' if finding.fix else 'ok':4}  {finding.check}: {finding.found}")
             if finding.fix:
@@ -177,12 +209,14 @@ async def ladder(file: Path, seconds: int) -> int:
     from ..checkup.ladder import climb
     from ..diagnose.render import text
     from .printing import show
+    from .progress import showing
 
     job = load_chosen_job(file)
     cluster = None if chosen("local") else lambda: open_kube(job.metadata.namespace)
-    async for step, diagnosis, has_passed in climb(job, file.absolute().parent, cluster, seconds):
-        show(f"{'ok' if has_passed else 'FAIL':4}  {step.name}: {diagnosis.lead.summary}")
-        if not has_passed:
-            show("\n".join([f"This step added {step.added}.", *text.lines(diagnosis)]))
-            return 1
+    async with showing("running the ladder's steps"):
+        async for step, diagnosis, has_passed in climb(job, file.absolute().parent, cluster, seconds):
+            show(f"{'ok' if has_passed else 'FAIL':4}  {step.name}: {diagnosis.lead.summary}")
+            if not has_passed:
+                show("\n".join([f"This step added {step.added}.", *text.lines(diagnosis)]))
+                return 1
     return 0

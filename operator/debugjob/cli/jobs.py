@@ -43,7 +43,7 @@ async def run(file: Path, base_port: int | None, wait: bool) -> int:
 
     from ..local.runner import Console, LocalJob, Outcome
     from ..targets.local import LocalTarget
-    from .printing import say, show_line_regardless
+    from .printing import say, show_diagnosis, show_line_regardless
 
     job = load_chosen_job(file)
     job = job.waiting_everywhere() if wait else job
@@ -55,13 +55,12 @@ async def run(file: Path, base_port: int | None, wait: bool) -> int:
 
     async def explain(*verdicts: str) -> None:
         from ..diagnose.judging import judge
-        from ..diagnose.render import text
         from ..targets.asking import collect
 
-        diagnosis = judge(await collect(LocalTarget(job.metadata.name, local.run)))
+        evidence = await collect(LocalTarget(job.metadata.name, local.run))
+        diagnosis = judge(evidence)
         if diagnosis.lead.verdict in verdicts:
-            for line in text.lines(diagnosis):
-                say(line)
+            show_diagnosis(diagnosis, evidence, say)
 
     explaining: list[asyncio.Task[None]] = []
     async with local:

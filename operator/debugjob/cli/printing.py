@@ -4,23 +4,48 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..wire.text import printable
+from . import progress
 
+if TYPE_CHECKING:
+    from ..diagnose.findings import Diagnosis
+    from ..evidence.pods import Evidence
+
+_VERDICT_COLOURS = {"healthy": "green", "stuck": "red", "failed": "red", "suspect": "red"}
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
 
 
-def say(text: str) -> None:
+def say(text: str, colour: str | None = None) -> None:
     with contextlib.suppress(OSError):  # the terminal has gone, and there may be a job to end
-        click.echo(f"debugjob: {printable(text)}", err=True)
+        progress.clear()
+        click.echo(f"debugjob: {_coloured(text, colour)}", err=True)
 
 
-def show(text: str) -> None:
-    click.echo(printable(text))
+def show(text: str, colour: str | None = None) -> None:
+    progress.clear()
+    click.echo(_coloured(text, colour))
+
+
+def _coloured(text: str, colour: str | None) -> str:
+    if colour is None or os.environ.get("NO_COLOR"):
+        return printable(text)
+    return click.style(printable(text), fg=colour, bold=True)
+
+
+def show_diagnosis(
+    diagnosis: "Diagnosis", evidence: "Evidence", write: Callable[[str, str | None], None] = show
+) -> None:
+    from ..diagnose.render import text
+
+    verdict, *details = text.lines(diagnosis, evidence)
+    write(verdict, _VERDICT_COLOURS.get(diagnosis.lead.verdict, "yellow"))
+    for line in details:
+        write(line, "red" if line.startswith(text.POINTER) else None)
 
 
 def show_line(rank: int, line: str) -> None:

@@ -26,6 +26,7 @@ class Pod(Record):
     log: str = ""  # the end of it
     containers: tuple[str, ...] = ()
     events: tuple[str, ...] = ()  # warnings
+    node: str = ""
 
     @property
     def processes(self) -> tuple[Process, ...]:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import time
+from collections import deque
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _REPORT_SECONDS = 4.0
 _DUMP_SECONDS = 0.5
 _MOST_DUMP_BYTES = 1024 * 1024
 _MOST_ENDED = 256
+_MOST_EXCERPTS = 16
 
 
 class Evidence:
@@ -33,6 +35,7 @@ class Evidence:
         self._processes, self._state, self._run_dir, self._launcher = processes, state, run_dir, launcher
         self._ended: dict[Rank | None, Process] = {}  # the last of each rank
         self.journal = Journal()
+        self.excerpts: deque[Json] = deque(maxlen=_MOST_EXCERPTS)
 
     def remember(self, process: Process) -> None:
         """Once it has ended."""
@@ -50,6 +53,7 @@ class Evidence:
     def begin_anew(self) -> None:
         self._ended.clear()
         self.journal.clear()
+        self.excerpts.clear()
 
     async def report(self, seconds: float, samples: int, readings: int, paused_pids: Sequence[int]) -> Json:
         processes = list(self._processes)
@@ -57,14 +61,14 @@ class Evidence:
         looks = await asyncio.gather(
             *(self._look(p, 0 if has_programs and p.kind == "launcher" else seconds) for p in processes)
         )
-        histories = [
-            process.history.to_wire(process.pid, samples) for process in processes if process.kind == "program"
-        ]
-        histories += [_with_last_look(process, samples) for process in self._ended.values()]
         if not seconds:
             return {**self._envelope(paused_pids), "processes": looks}
-        trainings = self.journal.to_wire(readings)
-        return {**self._envelope(paused_pids), "processes": looks, "histories": histories, "trainings": trainings}
+        return {**self.history(samples, readings, paused_pids), "processes": looks}
+
+    def history(self, samples: int, readings: int, paused_pids: Sequence[int]) -> Json:
+        histories = [one.history.to_wire(one.pid, samples) for one in self._processes if one.kind == "program"]
+        histories += [_with_last_look(process, samples) for process in self._ended.values()]
+        return {**self._envelope(paused_pids), "histories": histories, "trainings": self.journal.to_wire(readings)}
 
     def last_words(self) -> Json:
         """For after the pod has ended, when nobody can ask."""
@@ -75,7 +79,7 @@ class Evidence:
     def _envelope(self, paused_pids: Sequence[int]) -> Json:
         state = self._state
         report = Report(state.current, state.is_stalled, tuple(paused_pids), (), (), time.time(), records.VERSION)
-        return dict(to_wire(report))
+        return {**to_wire(report), "excerpts": list(self.excerpts)}
 
     async def keep_a_look(self, process: Process) -> None:
         """It may be killed before anyone asks."""

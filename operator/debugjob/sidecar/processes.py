@@ -12,6 +12,7 @@ From an agent:
     reply {id, value}                    to ping, pulse or inspect; {failure} if it could not look
     identity {rank}                      its rank, once torch knows it
     facts {rank, facts}                  from its probes, each as its type and itself; see wire/training.py
+    excerpt {excerpt}                    the lines around a place that may be blamed once it has ended
     dap {token}                          first on a second connection, which then carries DAP
 From the launcher:
     terminating                          it has passed SIGTERM on

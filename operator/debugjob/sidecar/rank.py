@@ -212,6 +212,9 @@ class Sidecar:
                 process.history.rank = Rank(int(message["rank"]))
             case "facts":
                 return self.evidence.journal.add(process.pid, int(message["rank"]), message["facts"])
+            case "excerpt":
+                if message["excerpt"] not in self.evidence.excerpts:
+                    self.evidence.excerpts.append(message["excerpt"])
             case "kept":
                 process.keeps_error = True
             case "show_workers_error":

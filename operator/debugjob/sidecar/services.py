@@ -56,6 +56,8 @@ class Services:
         session = sidecar.port.session
         paused = [thread.pid for thread in session.threads.stopped] if session else []
         samples, readings = (max(int(arguments.get(name, 0)), 0) for name in ("samples", "readings"))
+        if not arguments.get("looks", True):
+            return sidecar.evidence.history(samples, readings, paused)
         return await sidecar.evidence.report(seconds, samples, readings, paused)
 
     async def _paused(self, arguments: Json) -> None:

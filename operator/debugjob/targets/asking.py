@@ -30,10 +30,12 @@ class Depth:
     samples: int  # of each history
     readings: int  # of all ranks' training together
     all_logs: bool = False  # otherwise only where something has died
+    looks: bool = True  # otherwise the sidecars answer alone, and no process is disturbed
 
 
 STACKS, VERDICT, EVERYTHING = Depth(0, 0, 0), Depth(2.0, 16, 8192), Depth(2.0, 1024, 2**18, all_logs=True)
 TRAINING = Depth(0.1, 0, EVERYTHING.readings)
+HISTORY = Depth(0, 128, 2**14, looks=False)
 
 
 @contextlib.contextmanager
@@ -78,11 +80,14 @@ async def _ask(target: Target, snapshot: Snapshot, index: PodIndex, depth: Depth
         return Pod(index, name, unreachable=f"it is {rank.state.lower() if rank else 'pending'}")
     spec = snapshot.job.spec
     readings = max(depth.readings // (spec.world_size * spec.processes_per_pod), _FEWEST_READINGS)
+    samples = depth.samples if depth.looks else min(depth.samples, readings)
     try:
         async with opening, asyncio.timeout(_PATIENCE_SECONDS):
             connection = await target.open(snapshot, index)
         async with asyncio.timeout(depth.seconds + _PATIENCE_SECONDS), SidecarLine.over(connection, index) as line:
-            answer = await line.ask("evidence", seconds=depth.seconds, samples=depth.samples, readings=readings)
+            answer = await line.ask(
+                "evidence", seconds=depth.seconds, samples=samples, readings=readings, looks=depth.looks
+            )
             return Pod(index, name, read_report(answer))
     except (OSError, UserError, ValueError) as error:
         if not may_pass(error):
@@ -99,7 +104,9 @@ def _has_a_death(pod: Pod, snapshot: Snapshot) -> bool:
 
 def _with_remains(pod: Pod, remains: Remains, has_ended: bool) -> Pod:
     notes = read_notes(remains.notes.splitlines())
-    pod = dataclasses.replace(pod, notes=notes, log=remains.log, containers=remains.containers, events=remains.events)
+    pod = dataclasses.replace(
+        pod, notes=notes, log=remains.log, containers=remains.containers, events=remains.events, node=remains.node
+    )
     if not has_ended:
         return pod
     pod = dataclasses.replace(pod, report=None, unreachable=pod.unreachable or "it has ended")

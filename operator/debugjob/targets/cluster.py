@@ -167,7 +167,7 @@ class ClusterTarget:
             main = [c for c in pod["status"].get("containerStatuses", ()) if c["name"] == names.MAIN_CONTAINER]
             notes = main[0]["state"].get("terminated", {}).get("message", "") if main else ""
             if rank.isdecimal():
-                remains[int(rank)] = Remains(notes, containers=containers)
+                remains[int(rank)] = Remains(notes, containers=containers, node=pod["spec"].get("nodeName", ""))
                 if pod["status"].get("phase") != "Running":
                     by_uid[pod["metadata"]["uid"]] = remains[int(rank)]
         if by_uid:

@@ -25,6 +25,7 @@ class Remains:
     last_words: str = ""  # its sidecar's
     containers: tuple[str, ...] = ()
     events: tuple[str, ...] = ()  # warnings
+    node: str = ""
 
 
 class Target(Protocol):

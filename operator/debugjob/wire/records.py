@@ -77,6 +77,16 @@ class Frame(Record):
 
 
 @dataclass(frozen=True)
+class Excerpt(Record):
+    """A line of the user's code among its neighbours."""
+
+    file: str
+    line: int
+    first: int  # the number of lines[0]
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Wait(Record):
     """What a thread waits for.
 
@@ -200,6 +210,7 @@ class Process(Record):
     master_answer: str | None = None
     own_address_is_loopback: bool = False
     gaps: tuple[Gap, ...] = ()
+    excerpts: tuple[Excerpt, ...] = ()
     # While it was watched:
     seconds: float = 1
     new_steps: int = 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .records import History, Process, Record
+from .records import Excerpt, History, Process, Record
 from .training import Training
 
 
@@ -16,3 +16,4 @@ class Report(Record):
     at: float = 0
     version: int = 0
     trainings: tuple[Training, ...] = ()
+    excerpts: tuple[Excerpt, ...] = ()

@@ -19,7 +19,7 @@ from .. import process
 from ..counts import counts
 from ..identity import identity
 from ..support import AGENT_DIR
-from . import frames, structure, waits
+from . import excerpts, frames, structure, waits
 from .structure import Spot
 
 _MOST_KEPT = 8
@@ -46,6 +46,7 @@ def blank() -> Note:
 
 def _place(file: str, line: int) -> Frame:
     place = frames.record_of(file, line)
+    excerpts.tell(place)
     return dataclasses.replace(place, source=place.source[:120])
 
 

@@ -15,7 +15,7 @@ from ...wire.records import Frame, Gap, Process, Rank, Source
 from .. import process
 from ..identity import identity
 from ..support import log_error
-from . import collectives, frames, pulse, structure, waits
+from . import collectives, excerpts, frames, pulse, structure, waits
 from .master import MasterProbe
 from .watch import EVERYTHING, STACKS, Marks, Watch, marks_now, spots_in
 
@@ -45,6 +45,8 @@ def report(seconds: float, is_still: bool = False, may_probe: bool = True) -> Pr
     with agent.borrowing:
         look = dataclasses.replace(watch.describe(_who()), waiting_share=share, notes=tuple(agent.notes))
         look = _with_collectives(look)
+        places = [look.main.place, *(one.site for one in look.collectives if not one.is_done)]
+        look = dataclasses.replace(look, excerpts=excerpts.of([*places, *(thread.place for thread in look.threads)]))
     if probe is None:
         return look
     return dataclasses.replace(look, master_answer=probe.answer, own_address_is_loopback=probe.own_address_is_loopback)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...wire.records import Frame, Gap, Record, Source, to_wire
 from .. import process
-from ..evidence import frames
+from ..evidence import excerpts, frames
 from ..identity import identity
 from ..support import log_error, start_thread
 
@@ -98,4 +98,4 @@ def probe(name: str) -> Callable[[Callable[..., object]], Callable[..., None]]:
 
 def users_line() -> Frame | None:
     frame = frames.innermost_of_users(frames.stack_of(sys._getframe(1)))
-    return frames.record_of(frame.f_code.co_filename, frame.f_lineno or 0) if frame else None
+    return excerpts.tell(frames.record_of(frame.f_code.co_filename, frame.f_lineno or 0)) if frame else None

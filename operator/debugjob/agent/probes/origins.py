@@ -21,8 +21,9 @@ def _has(flaw: str, tensor: Any) -> bool:
     return False
 
 
-def _module_of(name: str) -> str:
-    return name.rpartition(".")[0] or name
+def _module_of(name: str) -> str | None:
+    """None for a parameter of the model itself."""
+    return name.rpartition(".")[0] or None
 
 
 def _nodes(outputs: Sequence[Any]) -> list[Any]:

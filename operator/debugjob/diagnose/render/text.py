@@ -2,24 +2,32 @@
 
 from collections.abc import Iterator
 
+from ...evidence.pods import Evidence
 from ...wire.ranks import name_ranks
-from ..findings import Diagnosis
+from ..findings import Culprit, Diagnosis
+from .sources import context_of, replay_command
 
 _MOST_CULPRITS = 4
 _MOST_OTHERS = 5
+POINTER = "    >"  # begins the culprit's own line
 
 
-def lines(diagnosis: Diagnosis) -> Iterator[str]:
-    lead = diagnosis.lead
+def lines(diagnosis: Diagnosis, evidence: Evidence | None = None) -> Iterator[str]:
+    """With the evidence, a culprit's line stands among its neighbours."""
+    lead, shown = diagnosis.lead, set()
     yield f"{lead.verdict} ({lead.kind}): {lead.summary}"
-    for culprit in lead.culprits[:_MOST_CULPRITS]:
+    culprits = lead.culprits[:_MOST_CULPRITS]
+    for culprit, following in zip(culprits, [*culprits[1:], None], strict=False):
         where = f": {culprit.place.file}:{culprit.place.line}" if culprit.place else ""
         yield f"  culprit: rank {culprit.rank} ({culprit.pod}){where}"
-        if culprit.place and culprit.place.source:
-            yield f"      {culprit.place.source}"
+        if culprit.place not in shown and (following is None or following.place != culprit.place):
+            shown.add(culprit.place)
+            yield from _source(culprit, evidence)
     for line in (*lead.quotes, *lead.evidence):
         yield f"  evidence: {line}"
     yield f"  next: {lead.advice}"
+    if evidence and (command := replay_command(lead, evidence)):
+        yield f"  replay: {command}"
     others = [finding for finding in diagnosis.findings if finding is not lead]
     for finding in others[:_MOST_OTHERS]:
         label = "warning" if finding.verdict == "doubtful" else "also"
@@ -28,3 +36,11 @@ def lines(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"  also: {len(others) - _MOST_OTHERS} more, which -o json lists"
     for gap in diagnosis.gaps[:_MOST_OTHERS]:
         yield f"  not seen: the {gap.source} of {name_ranks(gap.ranks)}: {gap.reason}"
+
+
+def _source(culprit: Culprit, evidence: Evidence | None) -> Iterator[str]:
+    if evidence is not None:
+        for line in context_of(culprit, evidence):
+            yield f"{POINTER if line.is_it else ' ' * len(POINTER)}{line.number:4} | {line.text}".rstrip()
+    elif culprit.place and culprit.place.source:
+        yield f"      {culprit.place.source}"

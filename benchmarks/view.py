@@ -1,0 +1,148 @@
+"""How fast the page paints for a large job, how large its updates are, and what it costs a job."""
+
+import asyncio
+import contextlib
+import io
+import json
+import math
+import multiprocessing
+import random
+import resource
+import statistics
+import sys
+import time
+
+import psutil
+
+from debugjob.hub.client import View
+from debugjob.hub.port import Port
+from debugjob.sidecar.journal import MOST_READINGS, thinned
+from debugjob.targets.runs import Run
+from debugjob.wire.records import to_wire
+from debugjob.wire.training import Reading
+from tests.support.browser import Viewer, chromium, opened
+from tests.support.commands import wait_until
+from tests.support.jobs import LocalRun, write_job
+from tests.support.simulated import snapshot_of
+
+from .checks import STEADY_HEAP
+from .diagnosis import hung_reports
+from .measuring import PROGRAMS, scratch, table
+
+RANKS, STEPS, REPEATS = 1024, 10_000, 3
+KEPT_STEPS = [one["step"] for one in thinned([{"step": step} for step in range(1, STEPS + 1)], MOST_READINGS)]
+WINDOWS, WINDOW_SECONDS = 2, 35  # long enough to hold a look
+
+
+def _answer(rank, report, arguments):
+    """As a sidecar thins them."""
+    noise, readings = random.Random(rank), []
+    for step in [one["step"] for one in thinned([{"step": step} for step in KEPT_STEPS], arguments["readings"])]:
+        loss = 0.3 + 2 * math.exp(-step / 2500) + noise.gauss(0, 0.03) + (rank == 700) * step / 8000
+        seconds = noise.gauss(0.2, 0.004) * (1.6 if rank == 300 else 1)
+        figures = {"loss": loss, "gradient_norm": loss / 2, "seconds": seconds, "memory_bytes": 2**31 + 9999 * step}
+        readings.append(to_wire(Reading(step, step / 5, "", "", **figures)))
+    steps = range(0, STEPS + 1, STEPS // max(arguments["samples"] - 1, 1))
+    samples = [{"at": step / 5, "steps": step, "waitingSeconds": step / 20 + noise.random() * 30} for step in steps]
+    history = {**report["histories"][0], "samples": samples}
+    processes = report["processes"] if arguments["looks"] else []
+    return {
+        **report,
+        "processes": processes,
+        "histories": [history],
+        "trainings": [{"rank": rank, "readings": readings}],
+    }
+
+
+async def _serve(ports):
+    def services(rank, report):
+        answers = {}
+
+        async def evidence(arguments):
+            key = json.dumps(arguments)
+            answers[key] = answers.get(key) or _answer(rank, report, arguments)
+            return answers[key]
+
+        return {"debugjob/evidence": evidence}
+
+    own = [Port(f"rank {rank}", View(), None, services(rank, one)) for rank, one in enumerate(hung_reports(RANKS))]
+    servers = [await port.listen(0, this_user_only=False) for port in own]
+    ports.put([server.sockets[0].getsockname()[1] for server in servers])
+    await asyncio.Event().wait()
+
+
+@contextlib.contextmanager
+def simulated_job():
+    """The real port on real sockets, in one process: a saved hang, with made-up curves."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    ports = multiprocessing.Queue()
+    sidecars = multiprocessing.Process(target=lambda: asyncio.run(_serve(ports)), daemon=True)
+    sidecars.start()
+    snapshot = snapshot_of([{"state": "Running", "endpoint": f"127.0.0.1:{port}"} for port in ports.get()])
+    run, lock = Run.create("job")
+    with lock:
+        run.write(snapshot.job, snapshot.status)
+        yield
+    sidecars.kill()
+
+
+def _paint(browser, address, began):
+    """Seconds until the map, the curves and the verdict show."""
+    with opened(browser, address) as page:
+        times = []
+        for part in (".cell >> nth=1023", "#charts canvas >> nth=0", "#findings .bad"):
+            page.wait_for_selector(part)
+            times.append(time.perf_counter() - began)
+        size = len(page.request.get(address.replace("/?", "/state?")).body())
+    return [*times, size / 1000]
+
+
+def paint(directory):
+    cold, warm = [], []
+    with simulated_job(), chromium() as browser, contextlib.redirect_stdout(io.StringIO()):
+        for _ in range(REPEATS + 1):  # the first fills the simulated sidecars
+            began = time.perf_counter()
+            with Viewer("--local", "job") as viewer:
+                cold.append(_paint(browser, viewer.address, began))
+                warm.append(_paint(browser, viewer.address, time.perf_counter()))
+    named = {"from the command's start": cold[1:], "from opening the page again": warm[1:]}
+    rows = [
+        [name, *(f"{statistics.median(each):.2f}" for each in zip(*runs, strict=True))] for name, runs in named.items()
+    ]
+    table([f"{RANKS} ranks, {STEPS} steps", "map, s", "curves, s", "verdict, s", "an update, KB"], rows)
+
+
+def _overhead(job):
+    """The CPU time of all but the training thread, sidecar included, as a share of that thread's."""
+
+    def spent():
+        processes = [psutil.Process(job.process.pid), *psutil.Process(job.process.pid).children(recursive=True)]
+        training = max(thread.user_time + thread.system_time for one in processes for thread in one.threads())
+        return training, sum(sum(one.cpu_times()[:2]) for one in processes)
+
+    before = spent()
+    time.sleep(WINDOW_SECONDS)
+    training, everything = (now - then for now, then in zip(spent(), before, strict=True))
+    return 100 * (everything - training) / training
+
+
+def cost(directory):
+    program, env = (PROGRAMS / "replayed.py").read_text(), [{"name": k, "value": v} for k, v in STEADY_HEAP.items()]
+    file = write_job(directory, program, command=[sys.executable, "main.py", "1000000"], env=env)
+    shares = {"closed": [], "open": []}
+    with contextlib.redirect_stdout(io.StringIO()), LocalRun(file) as job, chromium() as browser:
+        wait_until(lambda: job.why()["verdict"] == "healthy")
+        time.sleep(10)
+        for _ in range(WINDOWS):
+            shares["closed"].append(_overhead(job))
+            with Viewer("--local", "job") as viewer, opened(browser, viewer.address) as page:
+                page.wait_for_selector("#findings .good")
+                shares["open"].append(_overhead(job))
+    table(["the page", "CPU time beside training, %"], [[k, f"{statistics.mean(v):.2f}"] for k, v in shares.items()])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("paint", "cost"):
+        with scratch() as root:
+            globals()[part](root)

@@ -1,0 +1,12 @@
+apiVersion: debugjob.dev/v1alpha1
+kind: DebugJob
+metadata:
+  name: houses
+spec:
+  image: debugjob-example-tutorial:dev # a local run ignores it
+  command: [python, train.py]
+  clients:
+    replicas: 2
+  debug:
+    onException: Exit # the default holds a crashed rank for a debugger
+    record: [2]

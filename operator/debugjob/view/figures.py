@@ -1,0 +1,114 @@
+"""Each figure over the steps: the band of all ranks, and the few that lie apart from it."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from ..api.model import Json
+from ..evidence.pods import Evidence
+from ..wire.records import History
+from ..wire.training import Reading
+
+Series = dict[int, float]  # by step
+
+_MOST_APART = 4
+_FEWEST_FOR_OUTLIERS = 3
+_FAR = 6.0  # typical deviations
+_LEAST_DEVIATION = 0.05  # of the median
+_WAITING_POINTS = 24
+_SAMPLES_A_POINT = 4  # each says only whether the rank was waiting
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    unit: str
+    read: Callable[[Reading], float | None] | None = None  # otherwise it comes from the history
+    is_the_programs: bool = False  # a value, which a page that is handed on leaves out
+
+
+FIGURES = {
+    "loss": Figure("Loss", "", lambda reading: reading.loss, is_the_programs=True),
+    "gradient": Figure("Gradient norm", "", lambda reading: reading.gradient_norm, is_the_programs=True),
+    "time": Figure("Step time", "ms", lambda reading: 1000 * reading.seconds or None),
+    "waiting": Figure("Time spent waiting", "%"),
+    "memory": Figure("Memory", "MiB", lambda reading: (reading.device_bytes or reading.memory_bytes) / 2**20 or None),
+}
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")
+
+
+def series_of(evidence: Evidence, figure: Figure) -> dict[int, Series]:
+    """By rank."""
+    if figure.read is None:
+        return _waiting(evidence)
+    found: dict[int, Series] = {}
+    for training in (training for pod in evidence.pods if pod.report for training in pod.report.trainings):
+        values = {one.step: value for one in training.readings if (value := figure.read(one)) is not None}
+        if values:
+            found[training.rank] = values
+    return found
+
+
+def _waiting(evidence: Evidence) -> dict[int, Series]:
+    """Ranks are sampled by time, so their steps are rounded to meet."""
+    histories = [one for pod in evidence.pods for one in pod.histories if one.rank is not None and one.samples]
+    last = max((history.samples[-1].steps for history in histories), default=0)
+    stride = max(math.ceil(last / _WAITING_POINTS), 1)
+    found = {int(history.rank or 0): _shares(history, stride, last) for history in histories if last}
+    return {rank: series for rank, series in found.items() if series}
+
+
+def _shares(history: History, stride: int, last: int) -> Series:
+    samples, shares = history.samples, {}
+    for index, sample in enumerate(samples[1:], 1):
+        earlier = samples[max(index - _SAMPLES_A_POINT, 0)]
+        if sample.at > earlier.at and sample.steps:
+            share = (sample.waiting_seconds - earlier.waiting_seconds) / (sample.at - earlier.at)
+            shares[min(math.ceil(sample.steps / stride) * stride, last)] = min(100 * share, 100.0)
+    return shares
+
+
+def _by_step(series: dict[int, Series]) -> dict[int, list[float]]:
+    values = defaultdict(list)
+    for own in series.values():
+        for step, value in own.items():
+            values[step].append(value)
+    return values
+
+
+def _outliers(series: dict[int, Series], by_step: dict[int, list[float]]) -> list[int]:
+    middles = {step: statistics.median(all_) for step, all_ in by_step.items() if len(all_) >= _FEWEST_FOR_OUTLIERS}
+    deviations = {step: statistics.median(abs(v - middle) for v in by_step[step]) for step, middle in middles.items()}
+    usual = statistics.median(deviations.values()) if deviations else 0.0
+    scales = {step: max(deviations[step], usual, _LEAST_DEVIATION * abs(middle)) for step, middle in middles.items()}
+    scores = {}
+    for rank, own in series.items():
+        far = sorted(abs(value - middles[step]) / scales[step] for step, value in own.items() if scales.get(step))
+        if far:  # its worst quarter, so that one noisy step makes no outlier
+            scores[rank] = far[len(far) * 3 // 4]
+    return sorted((rank for rank, score in scores.items() if score > _FAR), key=lambda rank: -scores[rank])
+
+
+def chart(series: dict[int, Series], culprits: Collection[int], most_steps: int) -> Json:
+    by_step = _by_step(series)
+    blamed = [rank for rank in culprits if rank in series] if len(culprits) < len(series) else []
+    apart = list(dict.fromkeys([*blamed[:2], *_outliers(series, by_step)]))[: min(_MOST_APART, len(series) - 1)]
+    band = _by_step({rank: own for rank, own in series.items() if rank not in apart}) if apart else by_step
+    # The steps that most ranks have, since a band of a few would seem to narrow.
+    steps = sorted(sorted(by_step, key=lambda step: (-len(by_step[step]), -(step & -step)))[:most_steps])
+
+    def column(summarise: Callable[[list[float]], float]) -> list[float | None]:
+        return [rounded(summarise(band[step])) if band.get(step) else None for step in steps]
+
+    return {
+        "steps": steps,
+        "low": column(min),
+        "median": column(statistics.median),
+        "high": column(max),
+        "apart": [{"rank": rank, "values": [rounded(series[rank].get(step)) for step in steps]} for rank in apart],
+    }

@@ -1,0 +1,105 @@
+"""All that the page shows, as JSON."""
+
+import re
+from collections.abc import Iterator
+
+from ..api.model import Json
+from ..diagnose.findings import Diagnosis, Finding
+from ..diagnose.model.job import Job
+from ..diagnose.render import tree
+from ..diagnose.render.sources import context_of, replay_command
+from ..evidence.pods import Evidence
+from ..wire.ranks import format_ranks
+from . import figures, hangs, ranks
+
+_MOST_FINDINGS = 8
+_MOST_PLACES = 3
+_MOST_EVIDENCE = 8
+_MOST_FRAMES = 400
+_MOST_TEXT = 600
+_MOST_STEPS = 200
+_COMMAND = re.compile(r"\b(?:debugjob|kubectl) [a-z]+(?: [-\w./=:@']+)*$")
+_BLAMING = ("stuck", "slow", "failed", "suspect")
+_HUNG = ("stuck", "slow", "failed", "unknown")
+
+
+def build(evidence: Evidence, diagnosis: Diagnosis | None, history: Evidence, is_handed_on: bool = False) -> Json:
+    """`history` may be fresher than the look that `evidence` is of. Before any look there is no diagnosis."""
+    job, status = Job.of(evidence), evidence.snapshot.status
+    shown = {name: one for name, one in figures.FIGURES.items() if not (is_handed_on and one.is_the_programs)}
+    series = {name: figures.series_of(history, figure) for name, figure in shown.items()}
+    lead = diagnosis and diagnosis.lead
+    culprits = [culprit.rank for culprit in lead.culprits] if lead and lead.verdict in _BLAMING else []
+    charts = {name: figures.chart(own, culprits, _MOST_STEPS) if own else None for name, own in series.items()}
+    model: Json = {
+        "job": evidence.snapshot.job.metadata.name,
+        "phase": status.phase,
+        "attempt": status.attempt,
+        "checksAreOff": job.spec.debug.checks == "Off" or not job.spec.debug.enabled,
+        "ranks": ranks.columns(job, culprits, series, with_nodes=not is_handed_on),
+        "figures": [
+            {"name": name, "title": one.title, "unit": one.unit, "chart": charts[name]} for name, one in shown.items()
+        ],
+    }
+    if diagnosis is None:
+        return model
+    others = [finding for finding in diagnosis.findings if finding is not diagnosis.lead]
+    past, is_hung = job.before_its_deaths(), diagnosis.lead.verdict in _HUNG
+    return model | {
+        "findings": [_finding(one, evidence, is_handed_on) for one in (diagnosis.lead, *others)[:_MOST_FINDINGS]],
+        "gaps": [
+            {"ranks": format_ranks(gap.ranks), "source": gap.source, "reason": "" if is_handed_on else gap.reason}
+            for gap in diagnosis.gaps[:_MOST_FINDINGS]
+        ],
+        "waits": hangs.waits(past) if is_hung else [],
+        "collectives": hangs.collectives(past.stances, culprits) if is_hung else None,
+        "stacks": _stacks(tree.merge(evidence), iter(range(_MOST_FRAMES))) if job.running_pods else [],
+    }
+
+
+def _finding(finding: Finding, evidence: Evidence, is_handed_on: bool) -> Json:
+    places: dict[object, Json] = {}
+    for culprit in finding.culprits:
+        if culprit.place and (culprit.place in places or len(places) < _MOST_PLACES):
+            lines = [line for line in context_of(culprit, evidence) if not is_handed_on or line.is_it]
+            where = {"file": culprit.place.file, "line": culprit.place.line, "lines": lines, "ranks": []}
+            places.setdefault(culprit.place, where)["ranks"].append(culprit.rank)
+    advised = _COMMAND.search(finding.advice)
+    command = replay_command(finding, evidence) or (advised[0] if advised else None)
+    is_attachable = not evidence.snapshot.status.finished and not evidence.job_arguments.startswith("--from")
+    if command is None and finding.culprits and is_attachable:
+        command = f"debugjob debug {evidence.job_arguments}"
+    facts = [*(() if is_handed_on else finding.quotes), *finding.evidence]
+    return {
+        "verdict": finding.verdict,
+        "kind": str(finding.kind),
+        "summary": finding.summary[:_MOST_TEXT],
+        "ranks": format_ranks(culprit.rank for culprit in finding.culprits),
+        "step": finding.step,
+        "places": [{**where, "ranks": format_ranks(where["ranks"])} for where in places.values()],
+        "evidence": [line[:_MOST_TEXT] for line in facts[:_MOST_EVIDENCE]],
+        "advice": finding.advice[:_MOST_TEXT],
+        "command": command,
+    }
+
+
+def _stacks(node: tree.Node, allowance: Iterator[int]) -> list[Json]:
+    """Each branch as its run of frames, up to where its ranks part. The rarest first, since they are the news."""
+    branches = []
+    for child in node.ordered[::-1] if node.text else node.ordered:
+        chain = [child]
+        while len(chain[-1].children) == 1 and chain[-1].ordered[0].ranks == child.ranks:
+            chain.append(chain[-1].ordered[0])
+        frames = [
+            {
+                "text": one.text,
+                "source": one.frame.source if one.frame else "",
+                "isOwn": bool(one.frame and one.frame.is_users),
+            }
+            for one, _ in zip(chain, allowance, strict=False)
+        ]
+        if frames:
+            branches.append(
+                {"ranks": format_ranks(child.ranks), "frames": frames, "branches": _stacks(chain[-1], allowance)}
+            )
+    return branches

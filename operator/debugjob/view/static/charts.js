@@ -1,0 +1,105 @@
+const CHART_HEIGHT = 160;
+// A line that is drawn apart has its own dashes as well as its own colour.
+const STROKES = [
+  { colour: "--bad", dash: [], sign: "───" },
+  { colour: "--warn", dash: [7, 4], sign: "─ ─" },
+  { colour: "--good", dash: [2, 3], sign: "···" },
+  { colour: "--muted", dash: [8, 3, 2, 3], sign: "─·─" },
+];
+let plots = [];
+
+function colourOf(name) {
+  const probe = document.body.appendChild(make("span"));
+  probe.style.color = `var(${name})`;
+  const colour = getComputedStyle(probe).color;
+  probe.remove();
+  return colour;
+}
+
+function linesOf(name, chart) {
+  if (page.chosen === null) return chart.apart.map(({ rank, values }) => ({ rank, steps: chart.steps, values }));
+  const own = page.detail?.series[name];
+  if (own?.length) return [{ rank: page.chosen, steps: own.map(([step]) => step), values: own.map(([, value]) => value) }];
+  return chart.apart.filter(({ rank }) => rank === page.chosen).map(({ rank, values }) => ({ rank, steps: chart.steps, values }));
+}
+
+function drawMarks(plot, marks, colour) {
+  const { ctx, bbox } = plot;
+  ctx.save();
+  Object.assign(ctx, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.5 * devicePixelRatio, textBaseline: "bottom" });
+  ctx.font = `${11 * devicePixelRatio}px system-ui, sans-serif`;
+  ctx.setLineDash([2 * devicePixelRatio, 3 * devicePixelRatio]);
+  marks.forEach(({ step, kind }, at) => {
+    const x = plot.valToPos(step, "x", true);
+    ctx.beginPath();
+    ctx.moveTo(x, bbox.top);
+    ctx.lineTo(x, bbox.top + bbox.height);
+    ctx.stroke();
+    ctx.textAlign = x > bbox.left + bbox.width / 2 ? "right" : "left";
+    if (!at) ctx.fillText(`${kind}, step ${number(step)}`, x, bbox.top - 2);
+  });
+  ctx.restore();
+}
+
+function plotInto(element, chart, lines, marks, reading, lastStep) {
+  const data = uPlot.join([[chart.steps, chart.high, chart.low, chart.median], ...lines.map(({ steps, values }) => [steps, values])]);
+  const axis = { stroke: colourOf("--muted"), grid: { stroke: colourOf("--line"), width: 1 }, ticks: { show: false }, font: "11px system-ui, sans-serif" };
+  const line = { spanGaps: true, points: { show: chart.steps.length === 1 } };
+  const markColour = colourOf("--bad");
+  function showReading({ cursor: { idx } }) {
+    const values = lines.map(({ rank }, at) => `rank ${rank} ${number(data[4 + at][idx])}`);
+    reading.textContent = idx === null || idx === undefined ? "" : [`step ${number(data[0][idx])}: median ${number(data[3][idx])}`, ...values].join(", ");
+  }
+  return new uPlot({
+    width: element.clientWidth, height: CHART_HEIGHT, padding: [18, 26, 0, 0], legend: { show: false },
+    cursor: { y: false, drag: { x: false }, points: { show: false }, sync: { key: "steps" } },
+    scales: { x: { time: false, range: () => [0, lastStep] } },
+    axes: [
+      { ...axis, size: 24, incrs: [1, 2, 5].flatMap((unit) => [0, 1, 2, 3, 4, 5, 6, 7].map((power) => unit * 10 ** power)).sort((a, b) => a - b) },
+      { ...axis, size: 52, values: (_, ticks) => ticks.map(number) },
+    ],
+    series: [
+      {}, { ...line, stroke: "transparent" }, { ...line, stroke: "transparent" }, { ...line, stroke: colourOf("--accent"), width: 1.5 },
+      ...lines.map((_, at) => ({ ...line, stroke: colourOf(STROKES[at].colour), dash: STROKES[at].dash, width: 2 })),
+    ],
+    bands: [{ series: [1, 2], fill: colourOf("--band") }],
+    hooks: { draw: [(plot) => drawMarks(plot, marks, markColour)], setCursor: [showReading] },
+  }, data, element);
+}
+
+function whyNoHistory({ state, checksAreOff, phase }) {
+  if (state === "loading") return "Asking the ranks for their history…";
+  if (checksAreOff) return "There is no history, because this job has its checks or its debugging turned off.";
+  if (phase === "Pending" || phase === "Running") return "There is no history yet. It begins with the first optimizer step.";
+  return "There is no history: no rank took an optimizer step, or its pods are gone.";
+}
+
+function drawCharts(model) {
+  const { figures, findings = [] } = model;
+  const hasAny = figures.some(({ chart }) => chart);
+  Object.assign(byId("no-history"), { hidden: hasAny, textContent: whyNoHistory(model) });
+  const marks = findings.filter(({ step, ranks, verdict }) => step && verdict !== "healthy" && (!ranks || isShown(ranks)));
+  const lastStep = Math.max(1, ...marks.map(({ step }) => step), ...figures.map(({ chart }) => chart?.steps.at(-1) ?? 0));
+  const swatch = (kind, words) => make("span", null, make("span", { class: `swatch ${kind}` }), words);
+  redraw("chart-legend", [hasAny, marks.length], () =>
+    hasAny && [swatch("line", "median"), swatch("", "lowest to highest rank"), marks.length > 0 && swatch("mark", "finding")]);
+  const pending = [];
+  redraw("charts", [figures, marks, page.detail?.series, colourOf("--ink"), innerWidth], () => {
+    plots.forEach((plot) => plot.destroy());
+    plots = [];
+    return hasAny && figures.map(({ name, title, unit, chart }) => {
+      const caption = make("figcaption", null, make("h3", null, unit ? `${title}, ${unit}` : title));
+      if (!chart) return make("figure", null, caption, make("div", { class: "plot empty" }, "No readings of this"));
+      const lines = linesOf(name, chart);
+      const reading = make("span", { class: "muted" });
+      const element = make("div", { class: "plot", role: "img", "aria-label": `${title}: the median went from ${number(chart.median[0])} to ${number(chart.median.at(-1))}` });
+      lines.forEach(({ rank }, at) => {
+        caption.appendChild(rankButton(rank, `${STROKES[at].sign} rank ${rank}`)).style.color = `var(${STROKES[at].colour})`;
+      });
+      caption.append(reading);
+      pending.push(() => plotInto(element, chart, lines, marks, reading, lastStep));
+      return make("figure", null, caption, element);
+    });
+  });
+  plots.push(...pending.map((plot) => plot()));
+}

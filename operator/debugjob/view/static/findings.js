@@ -1,0 +1,58 @@
+const TONES = {
+  healthy: ["good", "✓"], stuck: ["bad", "✕"], failed: ["bad", "✕"], suspect: ["bad", "!"],
+  slow: ["warn", "!"], doubtful: ["warn", "?"], unknown: ["", "?"], waiting: ["", "…"], paused: ["", "‖"],
+};
+
+function sourceOf(place) {
+  const lines = place.lines.map(([line, text, isIt]) =>
+    make("div", { class: isIt ? "it" : "" }, `${isIt ? "▸" : " "}${String(line).padStart(4)}  ${text}`));
+  return [
+    make("div", { class: "place" }, ranksLabel(place.ranks), " ", make("code", null, `${place.file}:${place.line}`)),
+    lines.length > 0 && make("pre", { class: "source" }, lines),
+  ];
+}
+
+function commandOf(text) {
+  const code = make("code", null, text);
+  async function copy(event) {
+    const button = event.currentTarget;
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+  }
+  return make("div", { class: "command" }, code, make("button", { onclick: copy, "data-key": text }, "Copy"));
+}
+
+function findingCard(finding) {
+  const [tone, sign] = TONES[finding.verdict] ?? TONES.unknown;
+  const isWell = finding.verdict === "healthy";
+  const verdict = finding.verdict === "doubtful" ? "warning" : finding.verdict;
+  const where = finding.places.length ? finding.places.flatMap(sourceOf) : [finding.ranks && ranksLabel(finding.ranks)];
+  const what = [
+    !isWell && make("div", null, make("strong", null, "What to do: "), finding.advice),
+    finding.command && commandOf(finding.command),
+    !isWell && finding.evidence.length > 0 && make("ul", null, finding.evidence.map((line) => make("li", null, line))),
+  ];
+  const sides = [where, what].filter((side) => side.some(Boolean)).map((side) => make("div", null, side));
+  return make("article", { class: tone },
+    make("span", { class: "verdict" }, `${sign} ${verdict}`), make("span", { class: "kind" }, finding.kind),
+    make("h2", null, sentence(finding.summary)), make("div", { class: "sides" }, sides));
+}
+
+function drawFindings({ findings, gaps, state }) {
+  redraw("findings", [findings, gaps, state], () => {
+    if (!findings) {
+      const words = state === "loading" ? "Watching the ranks for a moment…" : "Nothing is known of this job yet.";
+      return make("article", null, make("span", { class: "verdict" }, "… no verdict yet"), make("h2", null, words));
+    }
+    // The job's verdict stays, whichever rank is chosen.
+    const shown = findings.filter((finding, at) => !at || !finding.ranks || isShown(finding.ranks));
+    const unseen = gaps.filter((gap) => isShown(gap.ranks)).map((gap) =>
+      make("p", { class: "muted" }, `Not seen: the ${gap.source} of `, ranksLabel(gap.ranks), gap.reason && `: ${gap.reason}`));
+    return [...shown.map(findingCard), ...unseen];
+  });
+}

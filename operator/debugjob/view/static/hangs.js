@@ -1,0 +1,59 @@
+const toggled = new Map(); // the stacks that the reader has opened or folded
+
+function waitRow({ ranks, words, awaited, doing }) {
+  return make("div", { class: "wait" },
+    make("div", null, ranksLabel(ranks), make("small", null, words)),
+    make("span", { class: "muted" }, countOf(ranks) === 1 ? "waits for →" : "wait for →"),
+    make("div", null, awaited ? ranksLabel(awaited) : "nobody that can be seen", make("small", null, doing)));
+}
+
+function callCell(cell) {
+  if (!cell) return make("td");
+  if (cell.isAbsent) return make("td", { class: "absent" }, cell.text);
+  return make("td", { class: cell.isDone ? "" : "unfinished" }, cell.isDone ? `✓ ${cell.text}` : `… ${cell.text}`);
+}
+
+function callsTable({ columns, rows, more }) {
+  // A chosen rank stands beside the majority, or it could not be compared with anything.
+  const shown = columns.map((_, at) => at).filter((at) => !at || isShown(columns[at]));
+  const hasGroups = new Set(rows.map(({ group }) => group)).size > 1;
+  const body = rows.map(({ group, number, cells, parts }) => make("tr", { class: parts ? "parts" : "" },
+    make("th", { scope: "row" }, `${hasGroups ? `group ${group} ` : ""}#${number}${parts ? " they part" : ""}`),
+    shown.map((at) => callCell(cells[at]))));
+  const head = make("tr", null, make("th", null, "Call"), shown.map((at) => make("th", { scope: "col" }, ranksLabel(columns[at]))));
+  const note = `✓ finished, … unfinished${more ? `. ${more} more histories are left out` : ""}`;
+  return [make("table", null, make("thead", null, head), make("tbody", null, body)), muted(note)];
+}
+
+function drawHang({ waits = [], collectives }) {
+  byId("hang").hidden = !waits.length && !collectives;
+  redraw("waits", waits, () => {
+    const shown = waits.filter(({ ranks, awaited }) => isShown(ranks) || isShown(awaited));
+    return shown.length ? shown.map(waitRow) : muted("No rank was seen to wait for another.");
+  });
+  redraw("calls", collectives, () => (collectives ? callsTable(collectives) : muted("None were recorded.")));
+}
+
+function branchOf({ ranks, frames, branches }, path, culprits) {
+  const key = `${path}/${frames[0].text}`;
+  const innermost = frames.findLast(({ isOwn }) => isOwn) ?? frames.at(-1);
+  const lines = frames.map(({ text, source, isOwn }) => make("div", { class: isOwn ? "own" : "" }, text, source && make("span", null, source)));
+  const shown = branches.filter((branch) => isShown(branch.ranks));
+  const isMain = path !== "" || frames[0].text === "MainThread";
+  const hasCulprit = rangesOf(culprits).some(([rank]) => holds(ranks, rank));
+  const label = make("code", null, path ? innermost.text : [...new Set([frames[0].text, innermost.text])].join(" › "));
+  const details = make("details", null,
+    make("summary", { "data-key": key, onclick: () => toggled.set(key, !details.open) }, ranksLabel(ranks), label),
+    make("pre", { class: "frames" }, lines), shown.map((branch) => branchOf(branch, key, culprits)));
+  details.open = toggled.get(key) ?? (isMain && (shown.length > 0 || hasCulprit || page.chosen !== null));
+  return details;
+}
+
+function drawStacks({ stacks, findings, phase }) {
+  redraw("stacks", [stacks, phase], () => {
+    if (!stacks) return muted("Not looked at yet.");
+    const shown = stacks.filter(({ ranks }) => isShown(ranks));
+    if (shown.length) return shown.map((branch) => branchOf(branch, "", findings[0].ranks));
+    return muted(phase === "Pending" ? "No rank has started." : "Only a rank that runs has stacks.");
+  });
+}
