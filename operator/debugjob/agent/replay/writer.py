@@ -13,6 +13,7 @@ from typing import Any
 
 from ...wire import recording
 from ..support import start_thread
+from .appending import Appender
 
 _MOST_QUEUED_BYTES = 64 * 2**20
 _LAST_BYTES = 1024  # kept free for an entry that says why the recording stops
@@ -49,7 +50,7 @@ class Writer:
         self.segment = 0
         self._name = os.urandom(4).hex()
         self._directory = ""
-        self._descriptors: dict[int, int] = {}  # by segment
+        self._files: dict[int, Appender] = {}  # by segment
         self._queue: collections.deque[_Write] = collections.deque()
         self._queued_bytes = 0
         self._changed = threading.Condition()
@@ -135,25 +136,23 @@ class Writer:
     def _path(self, segment: int) -> str:
         return os.path.join(self._directory, recording.segment_name(self._name, segment))
 
-    def _descriptor(self, segment: int) -> int:
-        if segment not in self._descriptors:
-            for earlier in self._descriptors.keys() - {0}:
-                os.close(self._descriptors.pop(earlier))
-            self._descriptors[segment] = os.open(self._path(segment), os.O_CREAT | os.O_WRONLY | os.O_EXCL, 0o666)
-        return self._descriptors[segment]
+    def _file(self, segment: int) -> Appender:
+        if segment not in self._files:
+            for earlier in self._files.keys() - {0}:
+                self._files.pop(earlier).close()
+            self._files[segment] = Appender(self._path(segment))
+        return self._files[segment]
 
     def _write(self, write: _Write) -> None:
-        entry, descriptor = write.entry, self._descriptor(write.segment)
+        entry, file = write.entry, self._file(write.segment)
         for segment in write.dropped:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self._path(segment))
-        disk = os.fstatvfs(descriptor)
+        disk = os.statvfs(self._directory)
         reserve = min(_RESERVE_BYTES, _RESERVE_SHARE * disk.f_blocks * disk.f_frsize)
         if disk.f_blocks and disk.f_bavail * disk.f_frsize - entry.size < reserve:
             raise Full("the disk is nearly full")
         if entry.ready is not None:
             entry.ready.synchronize()
-        for blob in (recording.prefix(entry.head, entry.blobs) + entry.head, *entry.blobs):
-            unwritten = memoryview(blob)
-            while unwritten:
-                unwritten = unwritten[os.write(descriptor, unwritten) :]
+        is_behind = self._queued_bytes - entry.size > _MOST_QUEUED_BYTES // 8
+        file.append([recording.prefix(entry.head, entry.blobs) + entry.head, *entry.blobs], use_cache=is_behind)
