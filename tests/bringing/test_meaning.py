@@ -98,6 +98,61 @@ def test_an_mpi_job_runs_its_python_on_each_worker():
     assert "a program that needs MPI itself" in notes
 
 
+def edited(tmp_path, sample, *changes):
+    text = (SAMPLES / sample).read_text()
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new)
+    (tmp_path / sample).write_text(text)
+    job, notes = convert(tmp_path / sample)
+    return job["spec"], notes
+
+
+@pytest.mark.parametrize(
+    ("flags", "processes", "note"),
+    [
+        ('-np, "4", -npernode, "2"', 2, "each pod runs 2 of mpirun's processes, though slotsPerWorker is 4"),
+        ("--np=2", None, "each pod runs 1 of"),
+        ('--map-by, "ppr:3:node"', 3, "each pod runs 3 of"),
+        ("--tag-output", 4, "no OMPI_ variables"),
+        ('-n, "7"', 4, "mpirun started 7 processes, and this job has 8"),
+    ],
+)
+def test_mpirun_says_how_many_processes_a_pod_has(tmp_path, flags, processes, note):
+    spec, notes = edited(tmp_path, "mpijob.yaml", ('-np, "2"', flags), ("slotsPerWorker: 1", "slotsPerWorker: 4"))
+    assert spec.get("processesPerPod") == processes
+    assert note in notes
+
+
+def test_an_mpi_job_keeps_its_directory_and_loses_its_probe_of_sshd(tmp_path):
+    probe = "-De]", "-De], readinessProbe: {tcpSocket: {port: 2222}}"
+    spec, notes = edited(tmp_path, "mpijob.yaml", probe, ("mpirun,", "mpirun, --wdir, /code,"))
+    assert spec["workingDir"] == "/code"
+    assert "2222" not in json.dumps(spec)
+    assert "left out the workers' readinessProbe" in notes
+
+
+def test_a_volcano_jobs_lone_task_comes_first_and_ends_it_and_its_claims_are_mounted(tmp_path):
+    spec, notes = edited(
+        tmp_path,
+        "volcano.yaml",
+        (", pytorch: [--master=head, --worker=crew]", ""),
+        ("replicas: 1", "replicas: 1\n      policies: [{event: TaskCompleted, action: CompleteJob}]"),
+        ("  tasks:", "  volumes: [{mountPath: /data, volumeClaimName: sets}, {mountPath: /new}]\n  tasks:"),
+    )
+    pod = spec["podTemplate"]["spec"]
+    assert (spec["command"][-1], spec["successPolicy"]) == ("pairs-rank-2:7000", "Federator")
+    assert pod["volumes"] == [{"name": "job-volume-0", "persistentVolumeClaim": {"claimName": "sets"}}]
+    assert pod["containers"] == [{"name": "main", "volumeMounts": [{"name": "job-volume-0", "mountPath": "/data"}]}]
+    assert "left out spec.volumes[1].mountPath" in notes
+
+
+@pytest.mark.parametrize("word", ["1e-3", "3E4", "-2.5e3", ".5e1", "08", "0o17", "0X1F", "y", "N"])
+def test_text_that_kubectl_would_read_as_a_number_or_a_boolean_is_quoted(pytorch_job, tmp_path, word):
+    assert pytorch_job(args=[word])[0]["args"] == [word]
+    assert f"- '{word}'\n" in import_job([tmp_path / "job.yaml"], None, None)[0]
+
+
 def test_a_bare_launch_configuration(tmp_path):
     bare = {"name": "Go", "type": "debugpy", "request": "launch", "program": "t.py"}
     (tmp_path / "launch.json").write_text(json.dumps(bare))

@@ -1,5 +1,6 @@
 """Reads YAML within fixed limits, and writes it plainly."""
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -98,6 +99,12 @@ def from_yaml(data: bytes, origin: str) -> list[Any]:
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+
+# Text that kubectl takes for a number or a boolean, though PyYAML does not, needs its quotes too.
+_NUMBER_TO_KUBECTL = r"[-+]?(?:[0-9_.]+(?:[eE][-+]?[0-9_]+)?|0[oOxXbB][0-9a-fA-F_]+)$"
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(_NUMBER_TO_KUBECTL), list("-+.0123456789"))
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("[yYnN]$"), list("yYnN"))
 
 
 def to_yaml(*documents: Json) -> str:

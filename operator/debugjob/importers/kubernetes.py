@@ -5,10 +5,11 @@ import re
 from ..api.model import Json
 from ..errors import UserError
 from ..plan.templates import merge
+from .mpi import read_workers
 from .pods import assemble, read_metadata, read_role
 from .reading import Fields, Imported, without_empty
 from .rendezvous import Role
-from .schedulers import read_gang, read_mpi_job
+from .schedulers import read_gang
 from .workers import count_workers
 
 RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
@@ -53,7 +54,7 @@ def pytorch_job(document: Fields, others: list[Json]) -> Imported:
 def mpi_job(document: Fields, others: list[Json]) -> Imported:
     notes: list[str] = []
     metadata, spec = read_metadata(document, notes), document.inside("spec")
-    role, slots = read_mpi_job(spec, metadata.original, notes)
+    role, slots = read_workers(spec, metadata.original, notes)
     policy = spec.inside("runPolicy")
     policy.ignore(cleanPodPolicy=...)
     read_gang(policy.inside("schedulingPolicy"), "priorityClass", metadata.fields, [role], notes)

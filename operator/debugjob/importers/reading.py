@@ -58,6 +58,9 @@ class Fields:
         self._inner += items
         return items
 
+    def take_if(self, key: str, value: object) -> bool:
+        return self._left.get(key) == value and self._left.pop(key) is not None
+
     def take_rest(self) -> Json:
         rest, self._left = self._left, {}
         return rest
