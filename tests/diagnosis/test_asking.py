@@ -65,6 +65,17 @@ def test_the_line_named_is_where_the_time_goes_even_with_the_gil_held(run):
     assert job.why()["evidence"] == [f"rank 0: is working at main.py:{job.line('most')}"]
 
 
+def test_a_line_that_also_sleeps_is_not_asleep_in_its_other_call(run):
+    program = """
+        import functools, time, ctypes
+        print("working", flush=True)
+        functools.singledispatch(ctypes.CDLL(None).sleep)(600), time.sleep(1)
+    """
+    job = run(program)
+    job.expect("working")
+    assert job.why()["evidence"] == ["rank 0: waits for a call that is idle at main.py:3"]
+
+
 def test_polling_through_a_helper_is_no_progress_but_counting_in_it_is(run):
     program = """
         import itertools, os, time

@@ -40,7 +40,7 @@ def scene(played):
         ("scaler_skips_every_step", "non-finite", 7, "last", "in the forward pass"),
         ("device_that_is_late", "non-finite", 7, None, "in the forward pass"),
         ("one_of_two_optimizers_is_not_cleared", "gradients-not-cleared", 4, "middle.weight", "adds to the last"),
-        ("optimizer_of_another_copy", "parameter-not-updated", 1, "first.weight", "none has a gradient"),
+        ("optimizer_of_another_copy", "parameter-not-updated", 1, "first.weight", "missing or zero"),
         ("second_optimizer_never_steps", "parameter-not-updated", 1, "last.weight", "has taken no step"),
     ],
 )

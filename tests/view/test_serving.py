@@ -89,6 +89,47 @@ def test_an_outlier_is_drawn_apart_and_one_noisy_step_is_not():
     assert (chart["low"][0], chart["high"][0], chart["high"][6]) == (1, 1.015, 9)
 
 
+def test_the_band_skips_steps_that_few_ranks_sampled_and_outlives_a_rank():
+    series = {rank: dict.fromkeys(range(2, 11, 2), 7431.5 + rank) for rank in range(4)}
+    series[0] = dict.fromkeys(range(2, 7), 7431.5)
+    chart = figures.chart(series, culprits=[], most_steps=200)
+    medians = {step: value for step, value in zip(chart["steps"], chart["median"], strict=True) if value}
+    assert medians == {2: 7433, 4: 7433, 6: 7433, 8: 7433.5, 10: 7433.5}
+
+
+def test_the_page_follows_a_job_that_is_run_again(crashed, run):
+    with Viewer("--local", "job") as viewer:
+        wait_until(lambda: viewer.ask("state").get("phase") == "Failed")
+        assert run("print('mended')\n").finish() == 0
+        wait_until(lambda: viewer.ask("state").get("phase") == "Succeeded")
+
+
+def test_a_held_crash_beside_a_sibling_that_waits(run):
+    program = """
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        if dist.get_rank() == 1:
+            raise KeyError("x")
+        dist.barrier()
+    """
+    job = run(program, processesPerPod=2, command=[sys.executable, "-m", "torch.distributed.run", "main.py"])
+    job.await_debug("Holding")
+    with Viewer("--local", "job") as viewer:
+        state = wait_until(lambda: (found := viewer.ask("state")).get("findings") and found)
+    assert state["ranks"]["state"] == ["waiting", "culprit"]
+    assert "raised at main.py:4" in str(state["stacks"])
+    assert 'rank 1: raised at main.py:4   raise KeyError("x")' in debugjob("stacks", "--local", "job").stdout
+
+
+def test_a_job_without_debugging_is_running_and_not_unreachable(run):
+    job = run("import time\nprint('up', flush=True)\ntime.sleep(600)", debug={"enabled": False})
+    job.expect("up")
+    with Viewer("--local", "job") as viewer:
+        state = wait_until(lambda: (found := viewer.ask("state")).get("findings") and found)
+    assert state["ranks"]["state"] == ["running"]
+    assert "no stacks: the job has debug.enabled: false" in str(state["stacks"])
+
+
 def on_a_terminal(*words, **variables):
     ours, theirs = pty.openpty()
     process = subprocess.Popen([*DEBUGJOB, *words], stdout=theirs, stderr=theirs, env={**os.environ, **variables})

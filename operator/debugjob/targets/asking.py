@@ -76,9 +76,11 @@ async def collect(target: Target, ranks: frozenset[int] | None = None, depth: De
 
 async def _ask(target: Target, snapshot: Snapshot, index: PodIndex, depth: Depth, opening: asyncio.Semaphore) -> Pod:
     name, rank = rank_name(target.name, index), snapshot.rank(index)
-    if rank is None or rank.state != "Running" or not snapshot.job.spec.debug.enabled:
+    if rank is None or rank.state != "Running":
         return Pod(index, name, unreachable=f"it is {rank.state.lower() if rank else 'pending'}")
     spec = snapshot.job.spec
+    if not spec.debug.enabled:
+        return Pod(index, name, unreachable="the job has debug.enabled: false")
     readings = max(depth.readings // (spec.world_size * spec.processes_per_pod), _FEWEST_READINGS)
     samples = depth.samples if depth.looks else min(depth.samples, readings)
     try:

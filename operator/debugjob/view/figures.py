@@ -1,5 +1,6 @@
 """Each figure over the steps: the band of all ranks, and the few that lie apart from it."""
 
+import bisect
 import math
 import statistics
 from collections import defaultdict
@@ -17,6 +18,7 @@ _MOST_APART = 4
 _FEWEST_FOR_OUTLIERS = 3
 _FAR = 6.0  # typical deviations
 _LEAST_DEVIATION = 0.05  # of the median
+_QUORUM = 0.9  # of the ranks that were running at a step
 _WAITING_POINTS = 24
 _SAMPLES_A_POINT = 4  # each says only whether the rank was waiting
 
@@ -39,7 +41,7 @@ FIGURES = {
 
 
 def rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+    return None if value is None else float(f"{value:.6g}")
 
 
 def series_of(evidence: Evidence, figure: Figure) -> dict[int, Series]:
@@ -94,12 +96,23 @@ def _outliers(series: dict[int, Series], by_step: dict[int, list[float]]) -> lis
     return sorted((rank for rank, score in scores.items() if score > _FAR), key=lambda rank: -scores[rank])
 
 
+def _band(series: dict[int, Series]) -> dict[int, list[float]]:
+    """Without the steps that only some ranks sampled, at which it would jump."""
+    firsts, lasts = sorted(map(min, series.values())), sorted(map(max, series.values()))
+    band = {}
+    for step, values in _by_step(series).items():
+        running = bisect.bisect_right(firsts, step) - bisect.bisect_left(lasts, step)
+        if len(values) >= _QUORUM * running:
+            band[step] = values
+    return band
+
+
 def chart(series: dict[int, Series], culprits: Collection[int], most_steps: int) -> Json:
     by_step = _by_step(series)
     blamed = [rank for rank in culprits if rank in series] if len(culprits) < len(series) else []
     apart = list(dict.fromkeys([*blamed[:2], *_outliers(series, by_step)]))[: min(_MOST_APART, len(series) - 1)]
-    band = _by_step({rank: own for rank, own in series.items() if rank not in apart}) if apart else by_step
-    # The steps that most ranks have, since a band of a few would seem to narrow.
+    band = _band({rank: own for rank, own in series.items() if rank not in apart})
+    # The steps that most ranks have, and of those the roundest.
     steps = sorted(sorted(by_step, key=lambda step: (-len(by_step[step]), -(step & -step)))[:most_steps])
 
     def column(summarise: Callable[[list[float]], float]) -> list[float | None]:

@@ -18,7 +18,7 @@ _MOST_EVIDENCE = 8
 _MOST_FRAMES = 400
 _MOST_TEXT = 600
 _MOST_STEPS = 200
-_COMMAND = re.compile(r"\b(?:debugjob|kubectl) [a-z]+(?: [-\w./=:@']+)*$")
+_COMMAND = re.compile(r"\b(?:debugjob|kubectl) [a-z]+(?: [-\w./=:@']+)*(?=$|, then )")
 _BLAMING = ("stuck", "slow", "failed", "suspect")
 _HUNG = ("stuck", "slow", "failed", "unknown")
 
@@ -44,7 +44,9 @@ def build(evidence: Evidence, diagnosis: Diagnosis | None, history: Evidence, is
     if diagnosis is None:
         return model
     others = [finding for finding in diagnosis.findings if finding is not diagnosis.lead]
-    past, is_hung = job.before_its_deaths(), diagnosis.lead.verdict in _HUNG
+    past = job.before_its_deaths()
+    # Ranks that all move were looked at a moment apart, so they would seem to part.
+    is_hung = diagnosis.lead.verdict in _HUNG and not all(stance.is_moving for stance in past.stances)
     return model | {
         "findings": [_finding(one, evidence, is_handed_on) for one in (diagnosis.lead, *others)[:_MOST_FINDINGS]],
         "gaps": [

@@ -13,7 +13,9 @@ _MOST_DESCRIPTIONS = 128
 
 
 def _state(stance: Stance) -> str:
-    if stance.pod.state in ("Paused", "Holding", "Waiting"):
+    if stance.pod.state in ("Paused", "Waiting"):
+        return "paused"
+    if stance.pod.state == "Holding" and not stance.is_waiting and not stance.is_moving:  # its siblings run on
         return "paused"
     if stance.is_blind:
         return "unknown"
@@ -31,7 +33,7 @@ def columns(job: Job, culprits: Sequence[Rank], figures: dict[str, dict[int, Ser
     for pod in job.evidence.pods:
         status = job.snapshot.rank(pod.index)
         state = status.state.lower() if status else "pending"
-        is_lost = state == "running" and pod.unreachable
+        is_lost = state == "running" and pod.unreachable and job.spec.debug.enabled
         for rank in job.ranks_in(pod):
             pods[rank], states[rank] = pod, "unreachable" if is_lost else state
             words[rank] = (status and status.reason) or ""

@@ -17,6 +17,7 @@ from ..errors import UserError
 from ..evidence.pods import Evidence, Pod
 from ..sidecar.pulses import STILL_SECONDS
 from ..targets.asking import HISTORY, VERDICT, collect, cycle_collector_paused
+from ..targets.local import LocalTarget
 from ..targets.saved import SavedTarget
 from ..targets.target import NoSuchJob, Target
 from ..wire.records import PodIndex, Rank
@@ -59,6 +60,7 @@ class Watcher:
                 await self._refresh()
             except NoSuchJob:
                 self._publish("deleted")
+                self._await_another_run()
             except (UserError, OSError) as error:
                 self._publish("unreachable", str(error))
             if isinstance(self._target, SavedTarget):
@@ -67,6 +69,12 @@ class Watcher:
             if time.monotonic() - self._asked_at > _UNWATCHED_SECONDS:
                 self._wanted.clear()
                 await self._wanted.wait()
+
+    def _await_another_run(self) -> None:
+        """Of the same name, as after a fix."""
+        self._look = self._looked_for = None
+        if isinstance(self._target, LocalTarget):
+            self._target = LocalTarget(self._target.name)
 
     async def _refresh(self) -> None:
         snapshot = await self._target.read()
@@ -91,7 +99,9 @@ class Watcher:
     def _is_time_to_look(self, history: Evidence) -> bool:
         status = history.snapshot.status
         is_still = any(one.still_seconds >= STILL_SECONDS for pod in history.pods for one in pod.histories)
-        situation = status.attempt, status.reason, status.running, is_still, sum(bool(p.report) for p in history.pods)
+        members = {(pod.index, one.pid) for pod in history.pods for one in pod.histories if one.ended_at is None}
+        answers = sum(bool(pod.report) for pod in history.pods)
+        situation = history.snapshot.created, status.attempt, status.reason, status.running, is_still, members, answers
         is_news, self._looked_for = situation != self._looked_for, situation
         return is_news or time.monotonic() - self._looked_at >= _LOOK_SECONDS
 

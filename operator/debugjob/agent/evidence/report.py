@@ -29,7 +29,7 @@ def stacks() -> Process:
     with process.current.borrowing:
         watch = Watch(STACKS)
         watch.sample(with_variables=False)
-        return watch.describe(_who())
+        return dataclasses.replace(watch.describe(_who()), notes=tuple(process.current.notes))
 
 
 def report(seconds: float, is_still: bool = False, may_probe: bool = True) -> Process:

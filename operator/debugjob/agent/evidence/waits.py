@@ -152,7 +152,8 @@ def _master(variables: Any, frames: list[FrameType]) -> tuple[str | None, int | 
 
 def _from_source(spot: Spot, libraries: list[FrameType]) -> Wait:
     text = linecache.getline(spot.file, spot.line).strip()
-    if sleep := re.search(r"\bsleep\(([^()]*)", text):
+    is_in_another_call = bool(libraries) and "sleep" not in libraries[0].f_code.co_name  # of the same line
+    if not is_in_another_call and (sleep := re.search(r"\bsleep\(([^()]*)", text)):
         return Wait("sleep", seconds=arithmetic(sleep[1], spot.frame), is_timed=is_in_timed_loop(spot))
     innermost = linecache.getline(libraries[-1].f_code.co_filename, libraries[-1].f_lineno or 0) if libraries else ""
     if _SYNCHRONIZES.search(text + innermost) and uses_gpu():

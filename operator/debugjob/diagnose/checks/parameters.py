@@ -23,7 +23,7 @@ _CAUSES = {
         True,
     ),
     Idleness.NO_GRADIENT_AT_ALL: _Cause(
-        "are all that an optimizer has, and none has a gradient at its step",
+        "are all that an optimizer has, and at its step their gradients are missing or zero",
         "give the optimizer the model that is trained, and call zero_grad() before backward(), not after it",
         True,
     ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...api.model import Json
-from ...evidence.pods import Evidence
+from ...evidence.pods import Evidence, read_notes
 from ...wire.ranks import format_ranks, name_ranks
 from ...wire.records import Frame, Process, Thread
 
@@ -52,9 +52,17 @@ def merge(evidence: Evidence, fold: bool = True) -> Node:
                 root.add("a process that does not answer", None, rank)
             for thread in sorted(process.threads, key=lambda thread: not thread.is_main):
                 node = root.add(_title(process, thread), None, rank)
+                if thread.is_main and thread.place is None and (raised := _raised_at(process)):
+                    node.add(f"raised at {raised}", raised, rank)
+                    continue
                 for text, frame in _steps(thread.frames, fold):
                     node = node.add(text, frame, rank)
     return root
+
+
+def _raised_at(process: Process) -> Frame | None:
+    """A crash that is held for a debugger has unwound the program's frames."""
+    return next((note.place for note in read_notes(process.notes) if note.error), None)
 
 
 def _title(process: Process, thread: Thread) -> str:

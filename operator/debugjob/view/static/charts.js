@@ -56,7 +56,7 @@ function plotInto(element, chart, lines, marks, reading, lastStep) {
     scales: { x: { time: false, range: () => [0, lastStep] } },
     axes: [
       { ...axis, size: 24, incrs: [1, 2, 5].flatMap((unit) => [0, 1, 2, 3, 4, 5, 6, 7].map((power) => unit * 10 ** power)).sort((a, b) => a - b) },
-      { ...axis, size: 52, values: (_, ticks) => ticks.map(number) },
+      { ...axis, size: 52, values: (_, ticks) => ticks.map((tick) => number(tick, 6)) },
     ],
     series: [
       {}, { ...line, stroke: "transparent" }, { ...line, stroke: "transparent" }, { ...line, stroke: colourOf("--accent"), width: 1.5 },
@@ -81,8 +81,10 @@ function drawCharts(model) {
   const marks = findings.filter(({ step, ranks, verdict }) => step && verdict !== "healthy" && (!ranks || isShown(ranks)));
   const lastStep = Math.max(1, ...marks.map(({ step }) => step), ...figures.map(({ chart }) => chart?.steps.at(-1) ?? 0));
   const swatch = (kind, words) => make("span", null, make("span", { class: `swatch ${kind}` }), words);
-  redraw("chart-legend", [hasAny, marks.length], () =>
-    hasAny && [swatch("line", "median"), swatch("", "lowest to highest rank"), marks.length > 0 && swatch("mark", "finding")]);
+  const hasApart = figures.some(({ chart }) => chart?.apart.length);
+  const bandWords = hasApart ? "lowest to highest, without the ranks drawn apart" : "lowest to highest rank";
+  redraw("chart-legend", [hasAny, hasApart, marks.length], () =>
+    hasAny && [swatch("line", "median"), swatch("", bandWords), marks.length > 0 && swatch("mark", "finding")]);
   const pending = [];
   redraw("charts", [figures, marks, page.detail?.series, colourOf("--ink"), innerWidth], () => {
     plots.forEach((plot) => plot.destroy());

@@ -21,11 +21,11 @@ const isShown = (text) => page.chosen === null || holds(text, page.chosen);
 const countOf = (text) => rangesOf(text).reduce((sum, [first, last]) => sum + (last ?? first) - first + 1, 0);
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-function number(value) {
+function number(value, digits = 4) {
   if (value === null || value === undefined) return "–";
   const size = Math.abs(value);
   if (size >= 1e6 || (size > 0 && size < 1e-3)) return value.toExponential(1);
-  return value.toLocaleString("en", { maximumSignificantDigits: 4 });
+  return value.toLocaleString("en", { maximumSignificantDigits: Number.isInteger(value) ? 6 : digits });
 }
 
 function rankButton(rank, label = `rank ${rank}`) {

@@ -29,7 +29,7 @@ function drawHang({ waits = [], collectives }) {
   byId("hang").hidden = !waits.length && !collectives;
   redraw("waits", waits, () => {
     const shown = waits.filter(({ ranks, awaited }) => isShown(ranks) || isShown(awaited));
-    return shown.length ? shown.map(waitRow) : muted("No rank was seen to wait for another.");
+    return shown.length ? shown.map(waitRow) : muted("No rank stood still waiting for another.");
   });
   redraw("calls", collectives, () => (collectives ? callsTable(collectives) : muted("None were recorded.")));
 }
@@ -45,7 +45,8 @@ function branchOf({ ranks, frames, branches }, path, culprits) {
   const details = make("details", null,
     make("summary", { "data-key": key, onclick: () => toggled.set(key, !details.open) }, ranksLabel(ranks), label),
     make("pre", { class: "frames" }, lines), shown.map((branch) => branchOf(branch, key, culprits)));
-  details.open = toggled.get(key) ?? (isMain && (shown.length > 0 || hasCulprit || page.chosen !== null));
+  const isTelling = hasCulprit && (isMain || innermost.isOwn); // an RPC's handler, say
+  details.open = toggled.get(key) ?? (isTelling || (isMain && (shown.length > 0 || page.chosen !== null)));
   return details;
 }
 
