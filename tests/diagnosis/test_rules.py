@@ -296,3 +296,11 @@ def test_each_kind_is_the_answer_to_some_case_and_is_in_the_manual():
     assert {case.answer.split()[1] for case in CASES} | of_training == set(map(str, kinds.Kind.__members__.values()))
     assert len(kinds.Kind.__members__) == len(kinds.Kind), "two kinds with the same texts are one"
     assert (ROOT / "docs/kinds.md").read_text() == "\n".join(kinds.index()) + "\n"
+
+
+@pytest.mark.parametrize(("masters_wait", "culprits"), [("rendezvous", [1]), ("call", [])])
+def test_of_two_ranks_on_different_ports_only_rank_0_tells_which_is_wrong(masters_wait, culprits):
+    wait = Wait("rendezvous", world_size=3, host="127.0.0.1", port=40000)
+    master = process(replace(thread(replace(wait, kind=masters_wait, rank=0)), has_changed=True))
+    lead = judge(running(master, process(replace(wait, rank=1, port=1)), process(replace(wait, rank=2)))).lead
+    assert [culprit.rank for culprit in lead.culprits if str(lead.kind) == "wrong-port"] == culprits

@@ -76,6 +76,17 @@ def _disagreeing(values: dict[Stance, Hashable], expected: Hashable) -> list[Sta
     return wrong if len(wrong) < len(values) else odd_ones(values)
 
 
+def _on_another_port(job: Job, meeting: list[Stance]) -> list[Stance]:
+    ports: dict[Stance, Hashable] = {stance: stance.thread.wait.port for stance in meeting}
+    master = next((one for one in job.stances if one.rank == 0 and one.thread.wait.kind == "rendezvous"), None)
+    if master:  # even if it has only just come
+        ports[master] = master.thread.wait.port
+    expected = ports[master] if master else job.spec.master_port
+    blamed = _disagreeing(ports, None if len(ports) > 2 else expected)
+    is_undecided = master is None and len(blamed) == len(ports)
+    return [] if is_undecided else blamed
+
+
 def _disagreements(job: Job, meeting: list[Stance]) -> Iterator[_Fault]:
     waits = {stance: stance.thread.wait for stance in meeting}
     if blamed := _disagreeing({stance: wait.world_size for stance, wait in waits.items()}, len(job.stances)):
@@ -84,11 +95,7 @@ def _disagreements(job: Job, meeting: list[Stance]) -> Iterator[_Fault]:
     taken = Counter(wait.rank for wait in waits.values() if wait.world_size and wait.rank is not None)
     twins = [stance for stance, wait in waits.items() if taken[wait.rank or 0] > 1 and wait.rank != stance.pod.index]
     yield _Fault(Kind.DUPLICATE_RANK, twins, "claims a rank that another has")
-    master_port = next((wait.port for stance, wait in waits.items() if stance.rank == 0), job.spec.master_port)
-    blamed = _disagreeing(
-        {stance: wait.port for stance, wait in waits.items()}, None if len(waits) > 2 else master_port
-    )
-    yield _Fault(Kind.WRONG_PORT, blamed, "uses another rendezvous port than the others")
+    yield _Fault(Kind.WRONG_PORT, _on_another_port(job, meeting), "uses another rendezvous port than the others")
     lost = [stance for stance in meeting if stance.process.master_answer == "unresolved"]
     yield _Fault(Kind.NAME_NOT_RESOLVING, lost, "cannot resolve the master's name")
 
