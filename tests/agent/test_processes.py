@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.commands import wait_until
 
+pytestmark = pytest.mark.long
+
 FAMILY = """
     import multiprocessing, os, subprocess, sys
     import cues

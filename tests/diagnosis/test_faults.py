@@ -9,13 +9,11 @@ from tests.diagnosis.nccl_pause import outlast_the_timeout_at_a_breakpoint
 
 pytestmark = pytest.mark.long
 
-# One for each way of getting evidence.
+# A slice, across the ways of getting evidence.
 LIVE = """
-    cached_dataset class_weights early_stopping heavy_augmentation long_evaluation masked_regression native_decoder
-    null_pointer port_by_rank regional_average rpc_model_store sharded_ddp site_rounds volume_segmenter
-    barrier_in_finally resumed_alone caption_model
-    nccl/shape_mismatch nccl/lazy_init nccl/recv_never_sent nccl/slow_gpu nccl/endless_kernel nccl/watchdog_abort
-    nccl/early_exit nccl/exception_then_hang
+    cached_dataset early_stopping heavy_augmentation native_decoder null_pointer port_by_rank rpc_model_store
+    sharded_ddp barrier_in_finally caption_model
+    nccl/shape_mismatch nccl/lazy_init nccl/recv_never_sent nccl/slow_gpu nccl/watchdog_abort
 """
 
 

@@ -1,5 +1,7 @@
 """Looking at a program changes nothing for it."""
 
+import pytest
+
 
 def test_a_variable_that_was_looked_at_is_freed_when_the_program_deletes_it(run):
     program = """
@@ -45,6 +47,7 @@ def test_variables_survive_for_a_tracer_for_exec_and_for_locals(run, python):
     assert "result: ((7, 7), 7)" in job.output
 
 
+@pytest.mark.long
 def test_ranks_that_end_while_they_are_watched_do_not_abort(run, torch_python):
     # Forked ranks that start their own watch end far more often, and at a better moment, than `why` could be asked.
     program = """

@@ -1,4 +1,7 @@
-"""Each program ends with the same bits plain, under us, and under a client that looks at everything."""
+"""Each program ends with the same bits plain, under us, and under a client that looks at everything.
+
+This is a slice; sweep.py runs them all.
+"""
 
 import functools
 
@@ -12,7 +15,7 @@ pytestmark = pytest.mark.long
 plain = functools.cache(runs.plain)
 
 
-@pytest.mark.parametrize("program", runs.PROGRAMS)
+@pytest.mark.parametrize("program", ["checkpointing", "compiled", "federated_rpc", "fsdp2"])
 def test_with_nobody_attached_and_looking_at_everything(program):
     explorer = Explorer(seed=0)
     with runs.reruns(program) as job:

@@ -13,6 +13,8 @@ from tests.support.browser import Viewer, fetch
 from tests.support.commands import ROOT, line_of
 from tests.support.jobs import LocalRun
 
+pytestmark = pytest.mark.long
+
 
 def final_accuracy(job):
     assert job.finish(200) == 0

@@ -10,6 +10,8 @@ from tests.support.commands import ROOT, debugjob, free_port
 
 from .runs import EXACT, digest, record, replay
 
+pytestmark = pytest.mark.long
+
 
 def assert_replays(directory, recorded, *ranks):
     """From a saved file, which is trusted least."""
@@ -43,14 +45,12 @@ def test_a_client_and_the_federator_of_the_example(tmp_path):
     assert f"all 3 calls {EXACT}" in client
 
 
-@pytest.mark.long
 def test_a_worker_under_torchrun(tmp_path):
     command = ["torchrun", "main.py", "10", "0"]
     recorded = record(tmp_path, "unseeded", ranks=1, command=command, processesPerPod=2)
     assert_replays(tmp_path, recorded, 1)
 
 
-@pytest.mark.long
 def test_a_child_of_mp_spawn(tmp_path):
     assert_replays(tmp_path, record(tmp_path, "spawned", ranks=1, processesPerPod=2), 1)
 
@@ -61,7 +61,6 @@ def record_framework(directory, name):
     return record(directory, (FOLDER / f"{name}.py").read_text(), environment=ENVIRONMENT)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("name", ["fsdp2", "tensor_parallel", "pipelining", "trainer_lora"])
 def test_frameworks(tmp_path, name):
     assert_replays(tmp_path, record_framework(tmp_path, name), 1)

@@ -1,9 +1,13 @@
 """A debugger on a replay."""
 
+import pytest
+
 from tests.support.commands import debugjob, free_port, line_of
 from tests.support.dap import Client
 
 from .runs import EXACT, digest, record, replaying
+
+pytestmark = pytest.mark.long
 
 
 def step_of(dap):

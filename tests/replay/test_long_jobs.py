@@ -6,6 +6,8 @@ import pytest
 
 from .runs import EXACT, record, replay
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def late_crash(tmp_path_factory):

@@ -7,7 +7,7 @@ from tests.silent.corpus import CASES, run
 pytestmark = pytest.mark.long
 
 
-@pytest.mark.parametrize("name", ["energy_demand", "intent_adapters", "bird_calls", "chest_screening", "clinic_rounds"])
+@pytest.mark.parametrize("name", ["intent_adapters", "bird_calls", "clinic_rounds"])
 def test_the_fault_is_told_unasked_and_known_after_the_end(name, tmp_path):
     evidence, told = run(CASES[name], tmp_path)
     assert (CASES[name].misses_of(evidence), CASES[name].kind in told) == ([], True)

@@ -9,6 +9,8 @@ from tests.support.commands import debugjob, line_of
 from tests.support.dap import DapError
 from tests.support.stops import stopped
 
+pytestmark = pytest.mark.long
+
 PROGRAM = """
     import os, torch, cues
     torch.manual_seed(0)
