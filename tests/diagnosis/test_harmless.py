@@ -92,3 +92,27 @@ def test_looking_at_a_hang_makes_torch_import_nothing(run):
     job.cue("go")
     assert job.finish() == 0
     assert "new: []" in job.output
+
+
+def test_a_thread_of_ours_that_starts_as_python_ends_does_not_crash_it(run, python):
+    # On one core, a new thread gets its turn late.
+    program = """
+        import os, sys
+        support = next(module for name, module in sys.modules.items() if name.endswith(".agent.support"))
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        def start_more():
+            for _ in range(50):
+                support.start_thread(int)
+        statuses = set()
+        for attempt in range(40):
+            if not (pid := os.fork()):
+                support.start_thread(start_more)
+                start_more()
+                sys.exit()
+            statuses.add(os.waitpid(pid, 0)[1])
+        print("statuses:", statuses)
+    """
+    job = run(program, python, env=[{"name": "MALLOC_PERTURB_", "value": "165"}])
+    assert job.finish() == 0
+    assert "statuses: {0}" in job.output

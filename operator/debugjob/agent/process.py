@@ -11,7 +11,7 @@ from ..wire import environment
 from . import outside
 from .kinds import LAUNCHER, PROGRAM, WORKER
 from .link import Link
-from .support import IS_LOGGING, log, own_threads, say
+from .support import IS_LOGGING, forget_threads, log, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -195,7 +195,7 @@ class Agent:
         if engine is not None:
             engine.forget_in_child()
         self.link.abandon()
-        own_threads.clear()
+        forget_threads()
         if forked_by.endswith(".replay.checkpoints"):  # it sleeps, and may come to take this process's place
             self._reset(self.kind)
             return

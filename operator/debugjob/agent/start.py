@@ -11,7 +11,7 @@ from . import orders, outside, process
 from .crashes.exits import watch_exits
 from .imports import after_import, provide_public_package
 from .kinds import LAUNCHER, kind_of_this_process
-from .support import survives_errors
+from .support import stop_starting_threads, survives_errors
 
 # The module of ours that patches each of theirs, loaded only when theirs is.
 _PATCHES = {
@@ -84,7 +84,8 @@ def start() -> None:
             _patch_on_import(_PROBE_PATCHES)
         watch_exits()
         sys.breakpointhook = _breakpoint
-    atexit.register(agent.stop_borrowing)  # the first registered, so the last to run
+    atexit.register(stop_starting_threads)  # the first registered, so the last to run
+    atexit.register(agent.stop_borrowing)
     if kind != LAUNCHER and (environment.RECORD in os.environ or environment.REPLAY in os.environ):
         _call("replay.starting.start")
     os.register_at_fork(before=agent.before_fork, after_in_parent=agent.after_fork, after_in_child=agent.after_birth)

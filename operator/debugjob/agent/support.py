@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 AGENT_DIR = os.path.dirname(os.path.abspath(__file__))
 IS_LOGGING = os.environ.get(DEBUG_LOG, "0") not in ("", "0")
+_BIRTH_SECONDS = 5.0
 own_threads: set[int] = set()
 _pending_calls: dict[object, object] = {}
 
@@ -71,18 +72,52 @@ def survives_errors(function: Callable[Arguments, object]) -> Callable[Arguments
     return surviving
 
 
+class _Births:
+    """Before Python 3.12, a thread that gets its first turn while the interpreter is being freed crashes it."""
+
+    awaited: set[_thread.LockType] = set()  # noqa: RUF012
+    are_over = False
+
+
+def forget_threads() -> None:
+    """In a forked child."""
+    own_threads.clear()
+    _Births.awaited.clear()
+
+
+def stop_starting_threads() -> None:
+    _Births.are_over = True
+    for unborn in list(_Births.awaited):
+        unborn.acquire(timeout=_BIRTH_SECONDS)
+
+
 def start_thread(function: Callable[[], object]) -> None:
     """Start a thread that `threading` does not list, since programs count and join what it lists."""
+    unborn = _thread.allocate_lock()
+
+    def stop_awaiting() -> None:
+        _Births.awaited.discard(unborn)
+        unborn.release()
 
     def run() -> None:
         own_threads.add(_thread.get_ident())
+        stop_awaiting()
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
             survives_errors(function)()
         finally:
             own_threads.discard(_thread.get_ident())
 
-    _thread.start_new_thread(run, ())
+    unborn.acquire()
+    _Births.awaited.add(unborn)  # before the test below, since the main thread may be ending meanwhile
+    if _Births.are_over:
+        stop_awaiting()
+        return
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:
+        stop_awaiting()
+        raise
 
 
 def call_on_main_thread(function: Callable[[], object]) -> None:
