@@ -304,3 +304,10 @@ def test_of_two_ranks_on_different_ports_only_rank_0_tells_which_is_wrong(master
     master = process(replace(thread(replace(wait, kind=masters_wait, rank=0)), has_changed=True))
     lead = judge(running(master, process(replace(wait, rank=1, port=1)), process(replace(wait, rank=2)))).lead
     assert [culprit.rank for culprit in lead.culprits if str(lead.kind) == "wrong-port"] == culprits
+
+
+@pytest.mark.parametrize(("new_collectives", "is_accused"), [(0, True), (3, False)])
+def test_a_mismatch_on_a_gpu_waits_for_the_look_that_has_the_calls_lines(new_collectives, is_accused):
+    usual, odd = on_gpu("all_reduce"), replace(on_gpu("broadcast"), new_collectives=new_collectives)
+    odd = replace(odd, collectives=tuple(replace(call, site=None) for call in odd.collectives))
+    assert (judge(running(usual, usual, odd)).lead.verdict == "stuck") == is_accused

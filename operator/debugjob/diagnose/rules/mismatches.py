@@ -31,8 +31,14 @@ def different_calls(job: Job) -> Iterator[Finding]:
     for group, by_sequence in _calls_of_held_up_groups(job).items():
         different = [calls for _, calls in sorted(by_sequence.items()) if len(set(map(_signature, calls.values()))) > 1]
         # Tensors of one size and different shapes pass, so calls that finished everywhere prove nothing.
-        if calls := next((calls for calls in different if not _have_passed(calls)), None):
+        calls = next((calls for calls in different if not _have_passed(calls)), None)
+        if calls and not any(_has_just_come(stance, entry) for stance, entry in calls.items()):
             yield _explain(job, group, calls)
+
+
+def _has_just_come(stance: Stance, entry: Collective) -> bool:
+    """A rank that moved while it was watched does not tell its calls' lines. The next look has them."""
+    return stance.is_moving and entry.backend == "nccl" and not entry.is_done and entry.site is None
 
 
 def _have_passed(calls: Calls) -> bool:
