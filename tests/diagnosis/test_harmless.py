@@ -116,3 +116,23 @@ def test_a_thread_of_ours_that_starts_as_python_ends_does_not_crash_it(run, pyth
     job = run(program, python, env=[{"name": "MALLOC_PERTURB_", "value": "165"}])
     assert job.finish() == 0
     assert "statuses: {0}" in job.output
+
+
+def test_listing_frames_does_not_deadlock_with_a_thread_that_starts(run, python):
+    # The agent and pydevd both make this call. Here every collection lets go of the GIL.
+    program = """
+        import gc, sys, threading, time
+        def list_frames():
+            while True:
+                sys._current_frames()
+        gc.callbacks.append(lambda phase, info: time.sleep(0.0001))
+        gc.set_threshold(1, 10**9, 10**9)
+        sys.setswitchinterval(1e-5)
+        threading.Thread(target=list_frames, daemon=True).start()
+        for _ in range(100):
+            (thread := threading.Thread(target=time.sleep, args=[0.001])).start()
+            thread.join()
+        gc.callbacks.clear()
+        print("ended:", gc.isenabled(), sys._current_frames()[threading.get_ident()] is sys._getframe())
+    """
+    run(program, python).expect("ended: True True")

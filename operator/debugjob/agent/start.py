@@ -72,6 +72,8 @@ def start() -> None:
     kind = kind_of_this_process()
     agent = process.current = process.Agent(kind, orders.obey, orders.sleep)
     provide_public_package()
+    if sys.version_info[:2] == (3, 11):
+        _call("listing_frames.mend")
     after_import("torch.distributed", _turn_flight_recorder_on)
     _patch_on_import(_PATCHES)
     if os.environ[environment.TIMEOUTS] != "Keep":
