@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..api.model import Json
 from ..errors import UserError
+from ..plan.templates import main_container
 from .pods import ENTRYPOINT_NOTE, read_role
 from .reading import Fields, without_empty
 from .rendezvous import Role, words_of
@@ -33,7 +34,7 @@ class _Launch:
 
 
 def read_workers(spec: Fields, original: str, notes: list[str]) -> tuple[Role, int]:
-    """And how many processes each has."""
+    """Their role, and how many processes each of them runs."""
     replicas, slots = spec.inside("mpiReplicaSpecs"), spec.number("slotsPerWorker", 1) or 1
     launcher = read_role(Fields(replicas.take("Launcher"), f"{replicas.path}.Launcher").inside("template"), "", [])
     mpirun, program = _split_at_python(words_of(launcher))
@@ -98,10 +99,10 @@ def _processes_per_pod(launch: _Launch, pods: int, slots: int, notes: list[str])
 
 
 def _drop_probes(settings: Json, notes: list[str]) -> None:
-    for container in settings.get("podTemplate", {}).get("spec", {}).get("containers", ()):
-        for probe in _PROBES:
-            if container.get("name") == "main" and container.pop(probe, None):
-                notes.append(f"left out the workers' {probe}, since they no longer run sshd")
+    main = main_container(settings.get("podTemplate", {}))
+    for probe in _PROBES:
+        if main.pop(probe, None):
+            notes.append(f"left out the workers' {probe}, since they no longer run sshd")
 
 
 def _split_at_python(words: list[str]) -> tuple[list[str], list[str]]:

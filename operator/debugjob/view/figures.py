@@ -1,4 +1,4 @@
-"""Each figure over the steps: the band of all ranks, and the few that lie apart from it."""
+"""Each figure over the steps: the band of the ranks, and the few that lie apart from it."""
 
 import bisect
 import math
@@ -96,11 +96,11 @@ def _outliers(series: dict[int, Series], by_step: dict[int, list[float]]) -> lis
     return sorted((rank for rank, score in scores.items() if score > _FAR), key=lambda rank: -scores[rank])
 
 
-def _band(series: dict[int, Series]) -> dict[int, list[float]]:
+def _band(series: dict[int, Series], by_step: dict[int, list[float]]) -> dict[int, list[float]]:
     """Without the steps that only some ranks sampled, at which it would jump."""
     firsts, lasts = sorted(map(min, series.values())), sorted(map(max, series.values()))
     band = {}
-    for step, values in _by_step(series).items():
+    for step, values in by_step.items():
         running = bisect.bisect_right(firsts, step) - bisect.bisect_left(lasts, step)
         if len(values) >= _QUORUM * running:
             band[step] = values
@@ -111,7 +111,8 @@ def chart(series: dict[int, Series], culprits: Collection[int], most_steps: int)
     by_step = _by_step(series)
     blamed = [rank for rank in culprits if rank in series] if len(culprits) < len(series) else []
     apart = list(dict.fromkeys([*blamed[:2], *_outliers(series, by_step)]))[: min(_MOST_APART, len(series) - 1)]
-    band = _band({rank: own for rank, own in series.items() if rank not in apart})
+    others = {rank: own for rank, own in series.items() if rank not in apart}
+    band = _band(others, _by_step(others) if apart else by_step)
     # The steps that most ranks have, and of those the roundest.
     steps = sorted(sorted(by_step, key=lambda step: (-len(by_step[step]), -(step & -step)))[:most_steps])
 
