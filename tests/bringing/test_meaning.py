@@ -124,6 +124,14 @@ def test_mpirun_says_how_many_processes_a_pod_has(tmp_path, flags, processes, no
     assert note in notes
 
 
+@pytest.mark.parametrize("shell", ["sh, -c", "/bin/bash, -ec"])
+def test_mpirun_means_the_same_under_a_shell(tmp_path, shell):
+    words = '[mpirun, -np, "2", -x, NCCL_DEBUG=INFO, -x, MODE, -x, PATH, python3, fit.py, -x, "1"]'
+    script = json.dumps("mpirun -np 2 -x NCCL_DEBUG=INFO \\\n  -x MODE -x PATH python3 fit.py -x 1\n")
+    spec, _ = edited(tmp_path, "mpijob.yaml", (words, f"[{shell}, {script}]"))
+    assert spec == edited(tmp_path, "mpijob.yaml")[0]
+
+
 def test_an_mpi_job_keeps_its_directory_and_loses_its_probe_of_sshd(tmp_path):
     probe = "-De]", "-De], readinessProbe: {tcpSocket: {port: 2222}}"
     spec, notes = edited(tmp_path, "mpijob.yaml", probe, ("mpirun,", "mpirun, --wdir, /code,"))

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from ..api.model import Json
 from ..errors import UserError
+from ..plan.launchers import shell_script
 from ..plan.templates import main_container
 from .pods import ENTRYPOINT_NOTE, read_role
 from .reading import Fields, without_empty
 from .rendezvous import Role, words_of
 
 _PYTHON = re.compile(r"python[0-9.]*")
+_SHELL_SYNTAX = re.compile(r"[;&|<>`\n]|\$[^(]")
 _PER_NODE = re.compile(r"ppr:([0-9]{1,9}):node\b")
 _PROBES = ("readinessProbe", "livenessProbe", "startupProbe")
 _MPI_VARIABLES = {
@@ -106,13 +108,10 @@ def _drop_probes(settings: Json, notes: list[str]) -> None:
 
 
 def _split_at_python(words: list[str]) -> tuple[list[str], list[str]]:
-    if (
-        len(words) == 3
-        and words[1].endswith("c")
-        and not re.search(r"[;&|<>`\n]|\$[^(]", words[2].replace("\\\n", "").strip())
-    ):
+    script = shell_script(words)
+    if script is not None and len(words) == 3 and not _SHELL_SYNTAX.search(script.strip()):
         try:
-            words = shlex.split(words[2].replace("\\\n", " "))
+            words = shlex.split(script)
         except ValueError:
             words = []
     names = [posixpath.basename(word) for word in words]

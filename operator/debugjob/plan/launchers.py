@@ -10,6 +10,7 @@ from ..api.spec import JobSpec
 _ACCELERATE = re.compile(r"(^|[ /])(accelerate launch|accelerate-launch|-m accelerate\.commands\.launch)$")
 _TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _ACCELERATE_MODES = {"cpu", "multi_gpu", "tpu", "use_deepspeed", "use_fsdp", "use_megatron_lm", "config_file"}
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:|$)")
 FLOWER_DEFAULTS = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -30,14 +31,22 @@ def flags(words: list[str]) -> dict[str, str]:
     return found
 
 
+def shell_script(words: list[str]) -> str | None:
+    """Of `sh -c`, with its continued lines joined."""
+    if len(words) >= 3 and posixpath.basename(words[0]) in _SHELLS and words[1].endswith("c"):
+        return words[2].replace("\\\n", " ")
+    return None
+
+
 def _split(words: list[str]) -> list[str]:
     """With the script of `sh -c` as words too."""
-    if len(words) >= 3 and posixpath.basename(words[0]) in ("sh", "bash") and words[1].endswith("c"):
-        try:
-            return shlex.split(words[2].replace("\\\n", " "))
-        except ValueError:
-            return words[2].split()
-    return words
+    script = shell_script(words)
+    if script is None:
+        return words
+    try:
+        return shlex.split(script)
+    except ValueError:
+        return script.split()
 
 
 def _after_accelerate(words: list[str]) -> int | None:
