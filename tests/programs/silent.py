@@ -42,6 +42,13 @@ def nan_in_a_batch():
 
 
 @scene
+def nan_inside_two_wrappers():
+    model, optimizer = model_and_optimizer()
+    wrapped = torch.compile(nn.DataParallel(model), backend="eager")
+    train(wrapped.module, optimizer, spoiled_at_7)
+
+
+@scene
 def nan_between_layers():
     train(*model_and_optimizer(), lambda step, m, x: m.last((m[:3](x).exp() - 99 * (step == 7)).log()).mean())
 
@@ -201,6 +208,40 @@ class Unsplit(torch.utils.data.IterableDataset):
 def workers_with_one_stream():
     batches = iter(torch.utils.data.DataLoader(Unsplit(), batch_size=2, num_workers=2))
     train(*model_and_optimizer(lr=1e-4), lambda step, model, _: model(next(batches)).mean())
+
+
+class Dropping(nn.Module):
+    rate = 0.1
+
+    def forward(self, batch):
+        return nn.functional.dropout(batch, self.rate)
+
+
+def evaluate(layer, after=lambda output: None, collate_fn=None):
+    model, optimizer = model_and_optimizer()
+    model.act = layer
+    train(model, optimizer)
+    model.eval()
+    with torch.no_grad():
+        for batch in torch.utils.data.DataLoader(torch.ones(6, 4), batch_size=2, collate_fn=collate_fn):
+            after(model(batch))
+
+
+@scene
+def dropout_that_ignores_eval():
+    evaluate(Dropping())
+
+
+@scene
+def evaluation_that_samples():
+    evaluate(nn.Dropout(), after=torch.randn_like)
+
+
+@scene
+def dropout_that_is_not_run_with_random_transforms():
+    layer = nn.Tanh()
+    layer.spare = Dropping()
+    evaluate(layer, collate_fn=lambda rows: torch.stack(rows) + torch.randn(1))
 
 
 @scene

@@ -31,6 +31,7 @@ def scene(played):
     ("name", "kind", "step", "where", "words"),
     [
         ("nan_in_a_batch", "non-finite", 7, "first", "in the model's input"),
+        ("nan_inside_two_wrappers", "non-finite", 7, "first", "in the model's input"),
         ("nan_between_layers", "non-finite", 7, "middle", "in the forward pass"),
         ("nan_in_backward", "non-finite", 7, "first.bias", "in the backward pass"),
         ("nan_under_checkpointing", "non-finite", 7, "last", "in the forward pass"),
@@ -58,6 +59,7 @@ def test_an_error_is_named_with_its_step_and_place(scene, name, kind, step, wher
         ("detached", "parameter-not-updated", "have had no gradient: first.weight, first.bias"),
         ("rounded_away", "parameter-not-updated", "rounded away"),
         ("workers_with_one_stream", "duplicate-workers", "return the same batch"),
+        ("dropout_that_ignores_eval", "dropout-in-evaluation", "after step 16, the dropout in `act` at main.py:"),
     ],
 )
 def test_what_is_often_meant_is_a_warning(scene, name, kind, words):
@@ -73,6 +75,8 @@ def test_what_is_often_meant_is_a_warning(scene, name, kind, words):
         "cleared_in_place",
         "frozen_and_warming_up",
         "second_optimizer_begins_late",
+        "evaluation_that_samples",
+        "dropout_that_is_not_run_with_random_transforms",
     ],
 )
 def test_what_is_right_is_watched_and_not_accused(scene, name):

@@ -762,6 +762,7 @@ spec:
                       - repeated-epochs
                       - parameter-not-updated
                       - gradients-not-cleared
+                      - dropout-in-evaluation
                       - outlier-update
                       - stale-weights
                       - memory-growth

@@ -29,6 +29,7 @@ Ignorable = Literal[
     "repeated-epochs",
     "parameter-not-updated",
     "gradients-not-cleared",
+    "dropout-in-evaluation",
     "outlier-update",
     "stale-weights",
     "memory-growth",

@@ -125,6 +125,10 @@ class Kind(enum.Enum):
     REPEATED_EPOCHS = "A shuffled epoch has the last one's order", "call sampler.set_epoch(epoch) before each epoch"
     PARAMETER_NOT_UPDATED = "Trainable parameters never change", "give them to the optimizer, or freeze them"
     GRADIENTS_NOT_CLEARED = "Each step adds to the last one's gradients", "call optimizer.zero_grad() in every step"
+    DROPOUT_IN_EVALUATION = (
+        "A dropout stays on after eval(), so evaluation is noisy",
+        "make it depend on self.training, or use an nn.Dropout that is made in __init__",
+    )
     OUTLIER_UPDATE = (
         "A federated client's update is far from its peers'",
         "compare its data, its learning rate and how it encodes its update with theirs",

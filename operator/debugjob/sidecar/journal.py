@@ -15,7 +15,7 @@ _MOST_ROUNDS = 128
 _MOST_OF_A_KIND = 16
 _MOST_RANKS = 256
 _LATEST_ONLY = {"Audit": "audit", "Limits": "limits"}
-_FIRST_ONLY = {"Birth": "birth", "Uncleared": "uncleared"}
+_FIRST_ONLY = {"Birth": "birth", "Uncleared": "uncleared", "LiveDropout": "dropout"}
 
 
 def thinned(readings: Sequence[Json], most: int) -> list[Json]:

@@ -107,6 +107,15 @@ class Uncleared(Record):
 
 
 @dataclass(frozen=True)
+class LiveDropout(Record):
+    """One that stays on in eval mode."""
+
+    step: int  # the last before the evaluation
+    where: str
+    place: Frame | None = None
+
+
+@dataclass(frozen=True)
 class Epoch(Record):
     """A pass over a DataLoader whose batches were trained on."""
 
@@ -158,4 +167,5 @@ class Training(Record):
     birth: Birth | None = None
     audit: Audit | None = None
     uncleared: Uncleared | None = None
+    dropout: LiveDropout | None = None
     limits: Limits = Limits()

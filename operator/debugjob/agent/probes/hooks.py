@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import steps
 from ..support import is_being_compiled
-from . import batches, events, holding
+from . import batches, evaluation, events, holding
 from .progress import now
 
 
@@ -45,9 +45,15 @@ def _wrap_loader(iterator: Any) -> None:
 
     @functools.wraps(take)
     def take_watched(self: Any) -> Any:
+        if is_being_compiled():
+            return take(self)
+        if evaluation.is_under_way() and events.may_look():
+            evaluation.before_batch(self)
         batch = take(self)
-        if not is_being_compiled() and batches.is_due(self) and events.may_look():
+        if batches.is_due(self) and events.may_look():
             batches.see(self, batch)
+        if evaluation.is_due(self) and events.may_look():
+            evaluation.after_batch(self)
         return batch
 
     iterator.__next__ = take_watched

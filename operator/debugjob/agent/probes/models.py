@@ -25,7 +25,7 @@ _MOST_OPTIMIZERS = 16
 _MOST_SCALARS = 8
 _FREE_WALKS = 2
 _WALKING_SHARE = 0.002  # of the time, for programs that keep making new models
-_WRAPPERS = re.compile(r"^(module\.)+|_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module|forward_module)\.")
+_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+|_(orig_mod|(fsdp|checkpoint)_wrapped_module|forward_module)\.")
 
 
 @dataclass
@@ -135,6 +135,15 @@ def named() -> list[tuple[str, Any]]:
         for name, parameter in Module.named_parameters(root):
             found.setdefault(id(parameter), (_WRAPPERS.sub("", name), parameter))
     return list(found.values())
+
+
+def named_modules() -> list[tuple[str, Any]]:
+    """A model itself has the name of its class."""
+    return [
+        (_WRAPPERS.sub("", f"{name}.").rstrip(".") or type(module).__name__, module)
+        for root in roots()
+        for name, module in Module.named_modules(root)
+    ]
 
 
 def names() -> dict[int, str]:

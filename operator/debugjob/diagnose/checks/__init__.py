@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..findings import Finding
 from ..kinds import Kind
-from . import data, federated, memory, numbers, parameters, replicas
+from . import data, evaluation, federated, memory, numbers, parameters, replicas
 from .trainees import Trainee
 
 Check = Callable[[Sequence[Trainee]], Iterable[Finding]]
@@ -21,6 +21,7 @@ CHECKS: tuple[Check, ...] = (
     data.duplicate_data,
     data.repeated_epochs,
     data.duplicate_workers,
+    evaluation.live_dropout,
     memory.growth,
 )
 
