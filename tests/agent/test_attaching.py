@@ -3,6 +3,7 @@
 import itertools
 import random
 import socket
+import subprocess
 
 import psutil
 import pytest
@@ -258,6 +259,16 @@ def test_the_programs_own_path_and_sitecustomize_keep_working(run, python, tmp_p
     job = run(program, python, env=[{"name": "PYTHONPATH", "value": str(tmp_path / "site")}])
     assert job.finish() == 0
     assert "own library own sitecustomize True" in job.output
+
+
+def test_a_dormant_agent_imports_nothing_slow(run, python):
+    program = "import sys\nprint('loaded', *sys.modules)\n"
+    anyway = subprocess.check_output([python, "-c", program], text=True).split()
+    job = run(program, python)
+    assert job.finish() == 0
+    loaded = set(job.expect("loaded (.*)")[0].split()) - set(anyway)
+    assert "_debugjob.agent.start" in loaded
+    assert not loaded & {"typing", "re", "enum", "json", "socket", "dataclasses", "logging"}
 
 
 def test_a_broken_agent_costs_one_warning_and_not_the_job(run, python):

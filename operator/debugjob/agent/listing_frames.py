@@ -9,8 +9,11 @@ import _thread
 import gc
 import operator
 import sys
-from types import FrameType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
 
 _pythons_own = sys._current_frames
 
