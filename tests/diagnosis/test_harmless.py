@@ -136,3 +136,44 @@ def test_listing_frames_does_not_deadlock_with_a_thread_that_starts(run, python)
         print("ended:", gc.isenabled(), sys._current_frames()[threading.get_ident()] is sys._getframe())
     """
     run(program, python).expect("ended: True True")
+
+
+@pytest.mark.parametrize(
+    ("innermost", "look"),
+    [
+        ("time.sleep(0)", "list(traceback.walk_stack(top))"),  # as pydevd does
+        ("next(generator)", "time.sleep(0.0001), frames.stack_of(top)"),  # by then it may have another caller
+        ("time.sleep(0)", "[frames.locals_of(frame) for frame in frames.stack_of(top)]"),
+    ],
+    ids=["any walk", "a later walk", "variables"],
+)
+def test_reading_a_running_threads_frames_does_not_crash_it(run, python, innermost, look):
+    program = f"""
+        import gc, sys, threading, time, traceback
+        from _debugjob.agent.evidence import frames
+        def pauses():
+            while True:
+                yield time.sleep(0)
+        def descend(depth, generator=pauses()):
+            return descend(depth - 1) if depth else {innermost}
+        def overwrite(depth, {", ".join(f"v{number}=1" for number in range(9))}):
+            return overwrite(depth - 1) if depth else time.sleep(0)
+        def read():
+            kept = []  # so that each new object starts a collection
+            for _ in range(150):
+                kept += [{{}} for _ in range(100)]
+                top = sys._current_frames()[threading.main_thread().ident]
+                gc.set_threshold(1, 10**9, 10**9)
+                {look}
+                gc.set_threshold(10**9)
+            print("read them all")
+        reader = threading.Thread(target=read)
+        gc.callbacks.append(lambda phase, info: threading.get_ident() == reader.ident and time.sleep(0.0001))
+        reader.start()
+        while reader.is_alive():
+            for depth in range(8):
+                descend(depth), overwrite(depth)
+    """
+    job = run(program, python)
+    assert job.finish() == 0
+    assert "read them all" in job.output

@@ -11,9 +11,10 @@ import sys
 import tokenize
 import warnings
 from collections.abc import Iterator
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FunctionType
 
 from ...wire.sources import is_library
+from ..listing_frames import all_frames
 from .locating import loaded_files
 
 
@@ -51,12 +52,8 @@ def _script() -> list[str]:
     return sys.argv[:1] if sys.argv and os.path.isfile(sys.argv[0]) else []
 
 
-def _running_files() -> Iterator[str]:
-    frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame is not None:
-            yield frame.f_code.co_filename
-            frame = frame.f_back
+def _running_files() -> list[str]:
+    return [frame.f_code.co_filename for frame in all_frames()]
 
 
 def is_loaded(path: str) -> bool:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
-from collections.abc import Iterator
-from types import FrameType
+
+from ..listing_frames import all_frames
 
 
 def forget_tracers(thread: threading.Thread) -> None:
@@ -17,25 +16,17 @@ def forget_tracers(thread: threading.Thread) -> None:
         info.top_level_thread_tracer_unhandled = info.thread_tracer = None
 
 
-def _all_frames() -> Iterator[FrameType]:
-    frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame is not None:
-            yield frame
-            frame = frame.f_back
-
-
 def await_callbacks() -> None:
     """One that is under way would raise in the program, once pydevd has given up its `sys.monitoring` id."""
-    inside = {frame for frame in _all_frames() if frame.f_code.co_filename.endswith("_pydevd_sys_monitoring.py")}
+    inside = {frame for frame in all_frames() if frame.f_code.co_filename.endswith("_pydevd_sys_monitoring.py")}
     deadline = time.monotonic() + 1
     while inside and time.monotonic() < deadline:
         time.sleep(0.001)
-        inside.intersection_update(_all_frames())
+        inside.intersection_update(all_frames())
 
 
 def forget_session() -> None:
-    for frame in _all_frames():
+    for frame in all_frames():
         frame.f_trace = None
     for thread in threading.enumerate():
         forget_tracers(thread)

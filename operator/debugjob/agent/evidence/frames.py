@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import linecache
-import operator
 import os
 import sys
 import threading
@@ -14,6 +13,7 @@ from typing import Any
 
 from ...wire.records import Frame
 from ...wire.sources import is_library
+from ..listing_frames import f_locals_of, stack_of, undisturbed
 from ..support import AGENT_DIR, own_threads
 
 _IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
@@ -28,17 +28,9 @@ def frames_by_thread() -> dict[int, list[FrameType]]:
     return {ident: stack_of(frame) for ident, frame in sys._current_frames().items() if ident not in hidden}
 
 
-def stack_of(frame: FrameType | None) -> list[FrameType]:
-    frames = []
-    while frame is not None:
-        frames.append(frame)
-        frame = frame.f_back
-    return frames[::-1]
-
-
 def locals_of(frame: FrameType) -> dict[str, Any]:
     """Before Python 3.13, f_locals leaves a copy on the frame, which would keep alive a model that is deleted later."""
-    left_behind, code = frame.f_locals, frame.f_code
+    left_behind, code = f_locals_of(frame), frame.f_code
     variables = dict(left_behind)
     if sys.version_info >= (3, 11) and sys.version_info < (3, 13) and code.co_flags & _IS_FUNCTION:
         import ctypes
@@ -47,8 +39,7 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
         disarm = functools.partial(ctypes.pythonapi.PyFrame_LocalsToFast, ctypes.py_object(frame), 0)
         is_made_by_exec = variables.keys() - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
         if not is_made_by_exec and sys.getrefcount(left_behind) == 3:  # any more, and the program holds its locals()
-            # In C, so that no other thread runs between the two.
-            list(map(operator.methodcaller("__call__"), (left_behind.clear, disarm)))
+            undisturbed(left_behind.clear, disarm)
     return variables
 
 

@@ -10,6 +10,7 @@ import threading
 from ...wire import progress
 from ...wire.records import Process, Pulse
 from .. import flight, process
+from ..listing_frames import stack_of
 from . import frames
 from .watch import WAITS, Marks, Watch, marks_now
 
@@ -60,7 +61,7 @@ def _look_closer() -> Process:
 
 def _pulse(marks: Marks, traffic: flight.Traffic, has_moved: bool, wait: str) -> Pulse:
     main = sys._current_frames().get(threading.main_thread().ident or 0)
-    place = frames.innermost_of_users(frames.stack_of(main))
+    place = frames.innermost_of_users(stack_of(main))
     awaits_device = not traffic.awaits_peers and (wait == "device" or traffic.is_on_gpu)
     is_waiting = traffic.awaits_peers or (wait in progress.REMOTE_WAITS and not has_moved and not awaits_device)
     return Pulse(

@@ -15,6 +15,7 @@ from ...wire.records import Frame, Gap, Record, Source, to_wire
 from .. import process
 from ..evidence import excerpts, frames
 from ..identity import identity
+from ..listing_frames import stack_of
 from ..support import log_error, start_thread
 
 _GAP_SECONDS = 0.5  # between deliveries, each of which takes the GIL from the program
@@ -97,5 +98,5 @@ def probe(name: str) -> Callable[[Callable[..., object]], Callable[..., None]]:
 
 
 def users_line() -> Frame | None:
-    frame = frames.innermost_of_users(frames.stack_of(sys._getframe(1)))
+    frame = frames.innermost_of_users(stack_of(sys._getframe(1)))
     return excerpts.tell(frames.record_of(frame.f_code.co_filename, frame.f_lineno or 0)) if frame else None

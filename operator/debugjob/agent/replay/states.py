@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from ..evidence.frames import is_users, locals_of, stack_of
+from ..evidence.frames import is_users, locals_of
+from ..listing_frames import stack_of
 from ..support import AGENT_DIR
 from . import digests
 
