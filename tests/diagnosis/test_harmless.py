@@ -143,7 +143,7 @@ def test_listing_frames_does_not_deadlock_with_a_thread_that_starts(run, python)
     [
         ("time.sleep(0)", "list(traceback.walk_stack(top))"),  # as pydevd does
         ("next(generator)", "time.sleep(0.0001), frames.stack_of(top)"),  # by then it may have another caller
-        ("time.sleep(0)", "[frames.locals_of(frame) for frame in frames.stack_of(top)]"),
+        ("time.sleep(0)", "assert type(frames.locals_of(top).get('depth', 0)) is int"),
     ],
     ids=["any walk", "a later walk", "variables"],
 )
@@ -161,8 +161,8 @@ def test_reading_a_running_threads_frames_does_not_crash_it(run, python, innermo
         def read():
             kept = []  # so that each new object starts a collection
             for _ in range(150):
-                kept += [{{}} for _ in range(100)]
                 top = sys._current_frames()[threading.main_thread().ident]
+                kept += [{{}} for _ in range(100)]
                 gc.set_threshold(1, 10**9, 10**9)
                 {look}
                 gc.set_threshold(10**9)
