@@ -142,7 +142,7 @@ def test_listing_frames_does_not_deadlock_with_a_thread_that_starts(run, python)
     ("innermost", "look"),
     [
         ("time.sleep(0)", "list(traceback.walk_stack(top))"),  # as pydevd does
-        ("next(generator)", "time.sleep(0.0001), frames.stack_of(top)"),  # by then it may have another caller
+        ("next(generator)", "time.sleep(0.0001), stack_of(top)"),  # by then it may have another caller
         ("time.sleep(0)", "assert type(frames.locals_of(top).get('depth', 0)) is int"),
     ],
     ids=["any walk", "a later walk", "variables"],
@@ -151,6 +151,7 @@ def test_reading_a_running_threads_frames_does_not_crash_it(run, python, innermo
     program = f"""
         import gc, sys, threading, time, traceback
         from _debugjob.agent.evidence import frames
+        from _debugjob.agent.listing_frames import stack_of
         def pauses():
             while True:
                 yield time.sleep(0)

@@ -80,7 +80,10 @@ def _always_drops(call: ast.Call, scope: dict[str, Any]) -> bool:
 
 @functools.lru_cache(maxsize=256)  # a model has many layers of one class
 def _tree_of(code: CodeType, _file: str) -> ast.AST | None:
-    """The file is part of the key, since equal code objects may come from different ones."""
+    """Not `structure.tree_of`, which would parse and keep a library's whole file on the training thread.
+
+    The file is part of the key, since equal code objects may come from different ones.
+    """
     try:
         lines, first = inspect.getsourcelines(code)
         # As a block, since a method cannot always be dedented.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
-import operator
 import re
 import sys
 import time
@@ -19,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ...wire.training import OUTSIDE, PERHAPS
 from .. import flight
+from ..listing_frames import undisturbed
 from ..looking.storage import is_dtensor
 
 _MOST_OPTIMIZERS = 16
@@ -75,12 +75,11 @@ def _all_modules() -> list[Any]:
     objects: list[Any] = []
     modules: list[Any] = []
     are_modules = map(functools.partial(type.__subclasscheck__, Module), map(type, objects))
-    calls = (
+    undisturbed(
         functools.partial(objects.extend, itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))),
         functools.partial(modules.extend, itertools.compress(objects, are_modules)),
         objects.clear,  # it holds itself, and would keep everything alive
     )
-    list(map(operator.methodcaller("__call__"), calls))
     return modules
 
 
